@@ -1,0 +1,239 @@
+// Drawing ids and gathering steps: `Plan`, `Gather`, `Anchors`, and the priorities of `Ring`.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+#include <sys/resource.h>
+
+#include "../anchors.hpp"
+#include "../state.hpp"
+#include "session.hpp"
+
+namespace stepwell {
+namespace {
+
+using namespace nb::literals;
+
+// Tables that are read together.
+struct Gather {
+    std::vector<std::shared_ptr<Table>> tables;
+    std::vector<std::shared_ptr<Plan>> plans;
+    std::vector<Session*> sessions;
+
+    void catch_up() const {
+        for (Session* session : sessions) session->catch_up();
+    }
+    Table& table(const i64* sources, size_t sample) const { return *tables.at(sources ? sources[sample] : 0); }
+};
+
+std::pair<u64, u64> span(const Table& table) {
+    const Ring& ring = table.current();
+    const u64 next = ring.head().next();
+    return {ring.map->oldest(next), next};
+}
+
+// Turns each number in [0, 1) into a live id of its table. Returns the index of one that is empty, or -1.
+i64 draw_uniform(Gather& self, nb::handle sources, nb::handle uniform, nb::handle ids) {
+    const Array<const double> points(uniform);
+    const Array<const i64> tables(sources, points.size());
+    const Array<i64> to(ids, points.size());
+    self.catch_up();
+    u64 first = 0, next = 0;
+    for (size_t i = 0; i < points.size(); ++i) {
+        if (!i || tables.data()) std::tie(first, next) = span(self.table(tables.data(), i));
+        if (first == next) return tables.data() ? tables.data()[i] : 0;
+        to.data()[i] = i64(std::min(next - 1, first + u64(i64(points.data()[i] * double(i64(next - first))))));
+    }
+    return -1;
+}
+
+long major_faults() {
+    rusage usage{};
+#ifdef RUSAGE_THREAD
+    getrusage(RUSAGE_THREAD, &usage);
+#endif
+    return usage.ru_majflt;
+}
+
+void run_gatherers(const Gather& self, const std::vector<Source>& sources, Request& request, size_t bytes) {
+    auto& spare = self.sessions[0]->gatherers;
+    auto gatherer = spare.empty() ? std::make_unique<Gatherer>() : std::move(spare.back());
+    if (!spare.empty()) spare.pop_back();
+    std::list<Call> calls;
+    for (Session* session : self.sessions) calls.emplace_back(*session);
+    {
+        // Even a small batch may have to wait for the disk.
+        ReleaseIf released(bytes > (64 << 10) || request.count > 16);
+        const long faults = request.count > 16 ? major_faults() : -1;
+        gatherer->gather(sources, request, 0, request.count);
+        // The kernel has taken pages back, so treat them all as cold until they are read again.
+        if (faults >= 0 && major_faults() > faults + 4)
+            for (Session* session : self.sessions) session->volume->data.forget_resident_pages();
+    }
+    if (spare.empty()) spare.push_back(std::move(gatherer));
+}
+
+// Points `request` at the arrays. Returns their total size.
+size_t bind_outputs(const Gather& self, Request& request, const nb::list& arrays, Buffer* buffers) {
+    const auto& outputs = self.plans[0]->outputs;
+    size_t total = 0;
+    request.arrays.resize(outputs.size()), request.ragged.resize(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+        const Field& field = self.tables[0]->ring.layout->fields[outputs[i].field];
+        const size_t count = request.count * (outputs[i].role == EACH ? request.positions() : 1);
+        const size_t size = count * (outputs[i].role == SUM ? field.size / field.item * sizeof(double) : field.size);
+        if (field.kind == RAGGED)
+            request.ragged[i].resize(count);
+        else if (!buffers[i].acquire(arrays[i], PyBUF_WRITABLE) || size_t(buffers[i].view.len) != size)
+            throw nb::value_error("an output has the wrong size");
+        request.arrays[i] = static_cast<u8*>(buffers[i].view.buf);
+        total += size;
+    }
+    return total;
+}
+
+// Without the lock, this returns false if a writer may have got in the way, or anything is amiss:
+// the caller then takes the lock and tries again. A ragged output's place in `arrays` gets a list.
+bool gather(Gather& self, Request& request, nb::list& arrays) {
+    self.catch_up();
+    const auto buffers = std::make_unique<Buffer[]>(arrays.size());
+    if (arrays.size() != self.plans[0]->outputs.size()) throw nb::value_error("expected an array for each output");
+    const size_t bytes = bind_outputs(self, request, arrays, buffers.get());
+    std::vector<u64> frees;
+    request.locked = true;
+    for (Session* session : self.sessions) {
+        frees.push_back(session->open().frees_seen);
+        request.locked &= session->volume->lock.held();
+    }
+    std::vector<Source> sources(self.tables.size());
+    for (size_t i = 0; i < (request.sources ? request.count : 1); ++i) {
+        const size_t index = request.sources ? request.sources[i] : 0;
+        if (sources.at(index).plan) continue;
+        Table& table = *self.tables[index];
+        sources[index] = {View(table.current()), self.plans[index].get()};
+        if (request.locked && table.ring.layout->state_size) table.with_view(redo_update);
+    }
+    try {
+        run_gatherers(self, sources, request, bytes);
+    } catch (const Failure&) {
+        if (request.locked) throw;
+        return false;
+    }
+    std::atomic_thread_fence(std::memory_order_acquire);
+    for (size_t i = 0; i < frees.size() && !request.locked; ++i)
+        if (self.sessions[i]->open().word(FREES) != frees[i]) return false;
+
+    for (const size_t output : self.plans[0]->ragged) {
+        nb::list pieces;
+        for (Bytes& piece : request.ragged[output])
+            pieces.append(nb::bytearray(piece.data(), piece.size())), Bytes().swap(piece);
+        arrays[output] = pieces;
+    }
+    return true;
+}
+
+bool transitions(Gather& self, nb::handle anchors, nb::handle sources, nb::list arrays, u64 n_step, double gamma,
+                 nb::handle episodes, nb::handle ts, nb::handle discounts) {
+    const Array<const i64> ids(anchors), tables(sources, ids.size());
+    const Array<i64> episode_array(episodes, ids.size()), t_array(ts, ids.size());
+    const Array<double> discount_array(discounts, ids.size());
+    Request request;
+    request.count = ids.size(), request.anchors = ids.data(), request.sources = tables.data();
+    request.transitions = true, request.length = n_step, request.gamma = gamma;
+    request.episodes = episode_array.data(), request.ts = t_array.data(), request.discounts = discount_array.data();
+    return gather(self, request, arrays);
+}
+
+bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list arrays, u64 before, u64 length,
+               bool across_episodes, nb::handle numbers, nb::handle flags) {
+    const Array<const i64> ids(anchors), tables(sources, ids.size());
+    const size_t size = ids.size() * (before + length);
+    const Array<i64> number_array(numbers, 3 * size);
+    const Array<u8> flag_array(flags, 2 * size);
+    Request request;
+    request.count = ids.size(), request.anchors = ids.data(), request.sources = tables.data();
+    request.before = before, request.length = length, request.across_episodes = across_episodes;
+    request.ids = number_array.data(), request.episodes = request.ids + size, request.ts = request.episodes + size;
+    request.opens = flag_array.data(), request.closes = request.opens + size;
+    return gather(self, request, arrays);
+}
+
+template <class Draw>
+double draw(Table& table, nb::handle uniform, nb::handle ids, nb::handle masses, Draw from) {
+    const Array<const double> points(uniform);
+    const Array<i64> id_array(ids, points.size());
+    const Array<double> mass_array(masses, points.size());
+    Locked locked(*table.session, false);
+    return table.with_view(
+        [&](const View& view) { return from(view, points.data(), points.size(), id_array.data(), mass_array.data()); });
+}
+
+}  // namespace
+
+void bind_reading(nb::module_& module, nb::class_<Table>& ring) {
+    nb::class_<Plan>(module, "Plan")
+        .def("__init__", [](Plan* self, const Schema& schema, const std::vector<std::pair<int, int>>& wanted) {
+            std::vector<Output> outputs;
+            for (const auto& [field, role] : wanted) outputs.push_back({field, Role(role)});
+            new (self) Plan(*schema.layout, std::move(outputs));
+        });
+
+    nb::class_<Gather>(module, "Gather")
+        .def("__init__",
+             [](Gather* self, std::vector<std::shared_ptr<Table>> tables, std::vector<std::shared_ptr<Plan>> plans) {
+                 if (tables.empty() || tables.size() != plans.size())
+                     throw nb::value_error("expected a plan for each table");
+                 auto& sessions = (new (self) Gather{std::move(tables), std::move(plans), {}})->sessions;
+                 for (const auto& table : self->tables)
+                     if (!std::count(sessions.begin(), sessions.end(), table->session.get()))
+                         sessions.push_back(table->session.get());
+             })
+        .def("sizes",
+             [](Gather& self, nb::handle to) {
+                 const Array<i64> sizes(to, self.tables.size());
+                 self.catch_up();
+                 for (size_t i = 0; i < sizes.size(); ++i) {
+                     const auto [first, next] = span(*self.tables[i]);
+                     sizes.data()[i] = i64(next - first);
+                 }
+             })
+        .def("draw_uniform", &draw_uniform, "sources"_a.none(), "uniform"_a, "ids"_a)
+        .def("transitions", &transitions, "anchors"_a, "sources"_a.none(), "arrays"_a, "n_step"_a, "gamma"_a,
+             "episodes"_a, "ts"_a, "discounts"_a.none())
+        .def("sequences", &sequences, "anchors"_a, "sources"_a.none(), "arrays"_a, "before"_a, "length"_a,
+             "across_episodes"_a, "numbers"_a, "flags"_a);
+
+    ring.def("draw",
+             [](Table& self, nb::handle uniform, nb::handle ids, nb::handle masses) {
+                 return draw(self, uniform, ids, masses,
+                             [](const View& view, auto... rest) { return Tree(view).draw(rest...); });
+             })
+        .def("priorities", [](Table& self, nb::handle ids, nb::handle to) {
+            const Array<const i64> wanted(ids);
+            const Array<double> values(to, wanted.size());
+            Locked locked(*self.session, false);
+            self.with_view([&](const View& view) { Tree(view).get(wanted.data(), values.data(), wanted.size()); });
+        });
+
+    nb::class_<Anchors>(module, "Anchors")
+        .def("__init__",
+             [](Anchors* self, u64 burn_in, u64 length, u64 stride, bool pad, bool across_episodes) {
+                 new (self) Anchors({burn_in, length, stride, pad, across_episodes});
+             })
+        .def_prop_ro("count", &Anchors::count)
+        .def_prop_ro("bytes", &Anchors::bytes)
+        .def("advance",
+             [](Anchors& self, Table& table, u64 limit) {
+                 return table.under_lock(
+                     [&](const View& view) { return self.advance(view, *table.session->reader, limit); });
+             })
+        .def("forbid",
+             [](Anchors& self, Table& table, nb::handle ids) {
+                 const Array<const i64> doomed(ids);
+                 table.under_lock([&](const View& view) { self.forbid(view, doomed.data(), doomed.size()); });
+             })
+        .def("draw", [](Anchors& self, Table& table, nb::handle uniform, nb::handle ids, nb::handle masses) {
+            return draw(table, uniform, ids, masses, [&](auto&&... all) { return self.draw(all...); });
+        });
+}
+
+}  // namespace stepwell

@@ -1,0 +1,103 @@
+// A volume and a ring as Python holds them: with the GIL, calls back into Python, and closing.
+#pragma once
+
+#include <optional>
+
+#include "../gather.hpp"
+#include "inputs.hpp"
+#include "pool.hpp"
+
+namespace stepwell {
+
+struct Session {
+    std::shared_ptr<Volume> volume;
+    nb::object host;  // a weak proxy of the Python engine
+    std::shared_ptr<Pool> pool = std::make_shared<Pool>();
+
+    // Guarded by the lock.
+    std::unique_ptr<Appender> appender = std::make_unique<Appender>();
+    std::unique_ptr<Reader> reader = std::make_unique<Reader>();
+    // The lock can be taken again by its holder, as by a signal handler, but not in mid-change.
+    bool changing = false;
+
+    // Guarded by the GIL.
+    std::vector<std::unique_ptr<Gatherer>> gatherers;
+    int calls = 0;  // that use the files with the GIL released
+    bool closed = false;
+
+    Volume& open() const {
+        if (closed) throw Failure{"closed", -1, "", volume->path};
+        return *volume;
+    }
+    // Takes the lock, and catches up with the catalog.
+    void enter(bool change);
+    void leave(bool change);
+    void catch_up() {
+        if (open().stale() && !volume->lock.held()) enter(false), leave(false);
+    }
+    void close();
+};
+
+// Keeps `close` waiting.
+struct Call {
+    explicit Call(Session& session) : session(session) { ++session.calls; }
+    Call(const Call&) = delete;
+    ~Call() { --session.calls; }
+    Session& session;
+};
+
+struct Locked {
+    Locked(Session& session, bool change) : session(session), change(change) { session.enter(change); }
+    Locked(const Locked&) = delete;
+    ~Locked() { session.leave(change); }
+    Session& session;
+    bool change;
+};
+
+// Releasing the GIL costs little, but getting it back from a busy thread costs milliseconds.
+struct ReleaseIf {
+    explicit ReleaseIf(bool long_work) {
+        if (long_work) released.emplace();
+    }
+    std::optional<nb::gil_scoped_release> released;
+};
+
+struct Table {
+    Table(std::shared_ptr<Session> session, size_t slot, std::string name, std::shared_ptr<Schema> schema);
+
+    const Ring& current() const {
+        session->open();
+        if (ring.retired) throw Failure{"dropped", -1, "", ring.volume->path, ring.name};
+        return ring;
+    }
+
+    // Runs `job(view)`, and adds to a failure where it happened.
+    template <class Job>
+    auto with_view(Job job) {
+        try {
+            return job(View(current()));
+        } catch (Failure& failure) {
+            failure.path = ring.volume->path, failure.table = ring.name;
+            throw;
+        }
+    }
+    // The same, for a job that Python must have taken the lock for.
+    template <class Job>
+    auto under_lock(Job job) {
+        if (!session->open().lock.held()) throw std::logic_error("the store's lock isn't held");
+        return with_view(job);
+    }
+
+    std::shared_ptr<Session> session;
+    std::shared_ptr<Schema> schema;
+    Ring ring;
+    Streams streams;
+};
+
+void bind_volume(nb::module_& module);
+void bind_schema(nb::module_& module);
+void bind_ring(nb::module_& module);
+void bind_writing(nb::class_<Table>& ring);
+void bind_reading(nb::module_& module, nb::class_<Table>& ring);
+
+}  // namespace stepwell

@@ -1,0 +1,229 @@
+#include "tree.hpp"
+
+namespace stepwell {
+
+i64 pick(const double* masses, size_t count, double& point) {
+    i64 chosen = -1;
+    double sum = 0, before = 0;
+    for (size_t i = 0; i < count; ++i) {
+        const bool reached = (sum <= point) & (masses[i] > 0);
+        chosen = reached ? i64(i) : chosen;
+        before = reached ? sum : before;
+        sum += masses[i];
+    }
+    point -= before;
+    return chosen;
+}
+
+void Tree::nodes(int level, u64 first, u64 count, Node* to) {
+    if (level)
+        return void(view_.tape(MASSES + level)
+                        .read(view_.file(), first * sizeof(Node), count * sizeof(Node), reinterpret_cast<u8*>(to)));
+    double masses[2 * FAN];
+    leaves(first, count, masses);
+    for (u64 i = 0; i < count; ++i) to[i] = {masses[i], head_.updates};
+}
+
+// The children's masses, and the sums of each eight.
+double Tree::children(int level, u64 index, double* masses, double* groups) {
+    if (level == 1) {
+        leaves(index * FAN, FAN, masses);
+    } else {
+        Node below[FAN];
+        nodes(level - 1, index * FAN, FAN, below);
+        for (u64 i = 0; i < FAN; ++i) masses[i] = below[i].sum;
+    }
+    const auto sum8 = [](const double* m) { return ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7])); };
+    for (int i = 0; i < 8; ++i) groups[i] = sum8(masses + 8 * i);
+    return sum8(groups);
+}
+
+void Tree::recompute(int level, u64 index) {
+    double masses[FAN], groups[8];
+    view_.put(MASSES + level, index * sizeof(Node), Node{children(level, index, masses, groups), head_.updates});
+}
+
+// A leaf is sound if its mass goes with its priority. One that isn't starts again as a new step would.
+bool Tree::check_leaves(bool mend) {
+    constexpr u64 RUN = 4096;
+    std::vector<double> priorities(RUN), masses(RUN);
+    const double alpha = view_.layout().alpha;
+    Counters counters = head_.current();
+    const double fresh = default_priority(counters);
+    for (u64 start = view_.first; start < view_.next; start += RUN) {
+        const u64 count = std::min(RUN, view_.next - start);
+        view_.tape(PRIORITIES).read(view_.file(), start * 8, count * 8, reinterpret_cast<u8*>(priorities.data()));
+        leaves(start, count, masses.data());
+        for (u64 i = 0; i < count; ++i) {
+            // Another machine's pow may differ in the last place.
+            const double expected = mass(priorities[i], alpha);
+            if (priorities[i] >= 0 && std::isfinite(priorities[i]) && expected < 1e281 &&
+                std::abs(masses[i] - expected) <= expected * 1e-15) {
+                counters.top_priority = std::max(counters.top_priority, priorities[i]);
+                continue;
+            }
+            if (!mend) return false;
+            view_.put(PRIORITIES, (start + i) * 8, fresh);
+            view_.put(MASSES, (start + i) * 8, mass(fresh, alpha));
+        }
+    }
+    if (mend) head_.publish(view_.next, counters);
+    return true;
+}
+
+void Tree::settle() {
+    if (!head_.prioritizing && head_.summed / FAN == view_.next / FAN) return;
+    if (view_.ring->volume->frozen) throw Failure{"frozen"};
+    if (head_.prioritizing) {
+        check_leaves(true);
+        head_.summed = 0;
+        ++head_.updates;
+    }
+    for (int level = 1; level <= LEVELS; ++level) {
+        const u64 size = span(level);
+        for (u64 i = std::max(head_.summed / size, (view_.first + size - 1) / size); i < view_.next / size; ++i)
+            recompute(level, i);
+    }
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    head_.summed = view_.next;
+    head_.touched = 1;
+    head_.prioritizing = 0;
+}
+
+std::vector<Tree::Piece> Tree::tiles() {
+    std::vector<Piece> pieces;
+    pieces.reserve(4 * FAN);
+    const auto take = [&](int level, u64 low, u64 high) {
+        Node run[FAN];
+        for (; low < high; low += FAN) {
+            const u64 count = std::min(FAN, high - low);
+            nodes(level, low, count, run);
+            for (u64 i = 0; i < count; ++i) pieces.push_back({level, low + i, run[i]});
+        }
+    };
+    u64 low = view_.first, high = view_.next;
+    for (int level = 0;; ++level) {
+        const u64 up = (low + FAN - 1) / FAN, down = high / FAN;
+        if (level == LEVELS || up >= down) return take(level, low, high), pieces;
+        take(level, low, up * FAN), take(level, down * FAN, high);
+        low = up, high = down;
+    }
+}
+
+// Returns false if a node on the way isn't the sum of its children.
+bool Tree::descend(const double* uniform, size_t count, i64* ids, double* masses, double& total) {
+    std::vector<Piece> pieces = tiles();
+    std::vector<double> starts;
+    starts.reserve(pieces.size());
+    total = 0;
+    for (const Piece& piece : pieces) {
+        if (!(piece.node.sum >= 0 && std::isfinite(piece.node.sum))) return false;
+        if (piece.node.sum == 0) continue;
+        pieces[starts.size()] = piece;
+        starts.push_back(total);
+        total += piece.node.sum;
+    }
+    if (starts.empty()) return true;
+
+    std::vector<double> points(count);
+    std::vector<int> levels(count);
+    for (size_t i = 0; i < count; ++i) {
+        const double point = uniform[i] * total;
+        size_t at = 0;
+        for (size_t left = starts.size(); left > 1; left -= left / 2)
+            at += starts[at + left / 2] <= point ? left / 2 : 0;
+        points[i] = point - starts[at], levels[i] = pieces[at].level, ids[i] = i64(pieces[at].index),
+        masses[i] = pieces[at].node.sum;
+    }
+    for (int level = LEVELS; level; --level) {
+        for (size_t i = 0; i < count; ++i) {
+            if (level == 1 && i + 4 < count && levels[i + 4])
+                view_.tape(MASSES).prefetch(view_.file(), ids[i + 4] * FAN * 8, FAN * 8);
+            if (levels[i] < level) continue;
+            double below[FAN], groups[8];
+            if (children(level, ids[i], below, groups) != masses[i]) return false;
+            const i64 group = pick(groups, 8, points[i]),
+                      child = group < 0 ? -1 : pick(below + 8 * group, 8, points[i]);
+            if (child < 0) return false;
+            ids[i] = ids[i] * FAN + 8 * group + child;
+            masses[i] = below[8 * group + child];
+        }
+    }
+    return true;
+}
+
+double Tree::draw(const double* uniform, size_t count, i64* ids, double* masses) {
+    double total;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        settle();
+        if (descend(uniform, count, ids, masses, total)) return total;
+        head_.prioritizing = 1;
+    }
+    damaged("the sum tree can't be rebuilt");
+}
+
+size_t Tree::set(const i64* ids, const double* priorities, size_t count) {
+    settle();
+    Counters counters = head_.current();
+    std::vector<u64> changed;
+    changed.reserve(count);
+    head_.touched = 1;
+    head_.prioritizing = 1;
+    ++head_.updates;
+    for (size_t i = 0; i < count; ++i) {
+        if (!view_.live(ids[i])) continue;
+        view_.put(PRIORITIES, ids[i] * 8, priorities[i]);
+        view_.put(MASSES, ids[i] * 8, mass(priorities[i], view_.layout().alpha));
+        counters.top_priority = std::max(counters.top_priority, priorities[i]);
+        changed.push_back(ids[i]);
+    }
+    const size_t dropped = count - changed.size();
+    std::sort(changed.begin(), changed.end());
+    for (int level = 1; level <= LEVELS; ++level) {
+        for (u64& index : changed) index /= FAN;
+        changed.erase(std::unique(changed.begin(), changed.end()), changed.end());
+        for (const u64 index : changed)
+            if (index * span(level) >= view_.first && index < view_.next / span(level)) recompute(level, index);
+    }
+    head_.publish(view_.next, counters);
+    head_.prioritizing = 0;
+    return dropped;
+}
+
+void Tree::get(const i64* ids, double* priorities, size_t count) {
+    if (head_.prioritizing) settle();
+    for (size_t i = 0; i < count; ++i) {
+        if (!view_.live(ids[i])) throw Failure{"missing", ids[i]};
+        priorities[i] = view_.take<double>(PRIORITIES, ids[i] * 8);
+    }
+}
+
+void Tree::changed_since(u64 stamp, const std::function<void(u64)>& visit) {
+    std::vector<Piece> todo = tiles();
+    while (!todo.empty()) {
+        const Piece piece = todo.back();
+        todo.pop_back();
+        if (piece.node.stamp <= stamp) continue;
+        if (piece.level <= 1) {
+            visit(piece.level ? piece.index : piece.index / FAN);
+            continue;
+        }
+        Node below[FAN];
+        nodes(piece.level - 1, piece.index * FAN, FAN, below);
+        for (u64 i = 0; i < FAN; ++i)
+            if (below[i].stamp > stamp) todo.push_back({piece.level - 1, piece.index * FAN + i, below[i]});
+    }
+}
+
+bool Tree::sound() {
+    if (head_.prioritizing) return true;  // it will be rebuilt before its next use
+    for (int level = 1; level <= LEVELS; ++level) {
+        double masses[FAN], groups[8];
+        for (u64 i = (view_.first + span(level) - 1) / span(level); i < head_.summed / span(level); ++i)
+            if (children(level, i, masses, groups) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum)
+                return false;
+    }
+    return check_leaves(false);
+}
+
+}  // namespace stepwell

@@ -1,0 +1,3 @@
+from stepwell._cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""What reading returns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import FieldError
+
+_CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last")
+_ATTRIBUTES = ("ids", "source", *_CONVERTED)
+
+
+class Batch(dict[str, Any]):
+    """A dict of the fields, nested as they were added. `batch["a/b"]` is `batch["a"]["b"]`.
+
+    An attribute that doesn't apply to the call that made the batch is None.
+
+    Attributes:
+        ids, episode, t: Each step's id, its episode's id and its place in that episode; -1 in padding.
+        weights: `[B]` importance weights, the largest scaled to 1; ones when uniform.
+        discount: For transitions, `gamma ** k` for the k steps taken, and 0 after `terminated`.
+        mask, is_first, is_last: For sequences, a real step; the first and the last of an episode.
+        source: Each row's table, as an index into its mixture.
+    """
+
+    ids: Any = None
+    episode: Any = None
+    t: Any = None
+    weights: Any = None
+    discount: Any = None
+    mask: Any = None
+    is_first: Any = None
+    is_last: Any = None
+    source: Any = None
+    _burn_in: int = 0
+
+    def __missing__(self, name: str) -> Any:
+        if not isinstance(name, str) or "/" not in name:
+            raise KeyError(name)
+        value: Any = self
+        for part in name.split("/"):
+            if not isinstance(value, dict) or part not in value:
+                raise KeyError(name)
+            value = value[part]
+        return value
+
+    def torch(self, device: Any = None) -> Batch:
+        """The batch as tensors, which on the CPU share its memory. `ids`, `source` and text stay as they are."""
+        import torch
+
+        return self._map(lambda array: torch.as_tensor(array, device=device))
+
+    def jax(self) -> Batch:
+        """The batch as JAX arrays, in a registered pytree. `ids`, `source` and text stay as they are."""
+        _register_pytree()
+        return self._map(_to_jax)
+
+    def _map(self, convert: Callable[[Any], Any], attributes: tuple[str, ...] = _CONVERTED) -> Batch:
+        batch = Batch(_map_arrays(dict(self), convert))
+        vars(batch).update(vars(self))
+        vars(batch).update({name: _map_arrays(getattr(self, name), convert) for name in attributes})
+        return batch
+
+    def _only_row(self) -> Batch:
+        """Drops a batch axis of length 1."""
+
+        def first(value: Any) -> Any:
+            return {name: first(part) for name, part in value.items()} if isinstance(value, dict) else value[0]
+
+        batch = Batch(first(self))
+        vars(batch).update({name: value[0] for name in _ATTRIBUTES if (value := getattr(self, name)) is not None})
+        return batch
+
+    def _anchors(self) -> Any:
+        """The id that names each row: for a window, the first step after burn-in."""
+        return self.ids[:, self._burn_in] if np.ndim(self.ids) == 2 else self.ids
+
+
+def _map_arrays(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {name: _map_arrays(part, convert) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_map_arrays(part, convert) for part in value]
+    if value is None or isinstance(value, str | bytes):
+        return value
+    return convert(np.asarray(value) if isinstance(value, np.generic) else value)
+
+
+def _to_jax(array: Any) -> Any:
+    import jax.numpy as jnp
+
+    converted = jnp.asarray(array)
+    if converted.dtype != array.dtype and array.dtype.kind in "iu" and not np.array_equal(converted, array):
+        raise FieldError(
+            f"the batch has {array.dtype} values that JAX would wrap to {converted.dtype}. "
+            "Turn on `jax_enable_x64`, or leave the field out with `fields=`."
+        )
+    return converted
+
+
+@functools.cache
+def _register_pytree() -> None:
+    import jax
+
+    def flatten(batch: Batch) -> tuple[tuple[Any, ...], int]:
+        return (dict(batch), *(getattr(batch, name) for name in _ATTRIBUTES)), batch._burn_in
+
+    def unflatten(burn_in: int, children: tuple[Any, ...]) -> Batch:
+        batch = Batch(children[0])
+        vars(batch).update(zip(_ATTRIBUTES, children[1:], strict=True), _burn_in=burn_in)
+        return batch
+
+    jax.tree_util.register_pytree_node(Batch, flatten, unflatten)

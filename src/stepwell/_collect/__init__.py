@@ -1,0 +1,1 @@
+"""Gets experience from envs into tables."""

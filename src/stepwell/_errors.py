@@ -1,0 +1,138 @@
+"""The errors, and the one way that Stepwell warns."""
+
+import contextlib
+import errno
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from types import FrameType
+
+from stepwell import _native
+
+
+class StepwellError(Exception):
+    """The base of every error that Stepwell raises."""
+
+
+class FieldError(StepwellError, ValueError):
+    """A step or a declaration doesn't fit the table's fields."""
+
+
+class NotEnoughData(StepwellError, ValueError):
+    """There is nothing to draw yet."""
+
+
+class FileError(StepwellError, OSError):
+    """The operating system refused something, or a path isn't what it must be."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.errno = code
+
+    def __reduce__(self) -> tuple[type, tuple[str, int | None]]:
+        return type(self), (str(self), self.errno)
+
+
+class StoreFull(FileError):
+    """The disk budget is used up and nothing may be evicted, or the disk itself is full."""
+
+    def __init__(self, message: str, code: int | None = errno.ENOSPC) -> None:
+        super().__init__(message, code)
+
+
+class Damaged(FileError):
+    """Stored bytes aren't the ones that were written."""
+
+
+class AlreadyExists(FileError, FileExistsError):
+    pass
+
+
+class NotFound(FileError, FileNotFoundError):
+    pass
+
+
+class UsageError(StepwellError, ValueError):
+    """A bad argument, or a call that the store's state doesn't allow."""
+
+
+class Missing(StepwellError, KeyError):
+    """No such id or table."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def damaged(path: str, what: str) -> Damaged:
+    return Damaged(f"store {path!r} is damaged: {what}. `stepwell check --repair` keeps what is sound.", errno.EIO)
+
+
+def from_os(code: int | None, action: str, path: str) -> FileError:
+    reason = os.strerror(code) if code else "unknown error"
+    if code not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return FileError(f"can't {action} {path!r}: {reason}.", code)
+    sizes = ""
+    with contextlib.suppress(OSError):
+        space = shutil.disk_usage(path)
+        sizes = f" Its filesystem has {space.free:,} of {space.total:,} bytes free."
+    return StoreFull(f"can't {action} {path!r}: {reason}.{sizes} Make room and try again; nothing was lost.", code)
+
+
+@contextlib.contextmanager
+def os_errors(action: str, path: str) -> Iterator[None]:
+    """Turns the system's errors into ours."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, StepwellError):
+            raise
+        raise from_os(error.errno, action, path) from error
+
+
+def closed(path: str) -> UsageError:
+    return UsageError(f"store {path!r} is closed. Open it again with stepwell.open.")
+
+
+def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) -> StepwellError:
+    """Words a `Failure` of the native module."""
+    path = os.fsdecode(raw_path)
+    match kind:
+        case "io":
+            return from_os(number, f"{what} store", path)
+        case "damage":
+            return damaged(path, f"in table {table!r}{f', at step {number}' if number >= 0 else ''}, {what}")
+        case "missing":
+            return Missing(f"table {table!r} has no step {number}: it was evicted or never added. See `table.ids`.")
+        case "closed":
+            return closed(path)
+        case "dropped":
+            return UsageError(f"table {table!r} was dropped from store {path!r}.")
+        case "repeat":
+            return UsageError(f"table {table!r}: row {number} repeats a stream. Use `extend` for steps of one stream.")
+        case "streams":
+            return UsageError(
+                f"table {table!r}: `ram` has no room for more than its {number:,} open streams. Raise `ram`, "
+                "or use str or tuple keys, which are forgotten when their episodes end."
+            )
+        case "nested":
+            return UsageError(
+                f"store {path!r} was called from a signal handler or a finalizer, in the middle of a change. "
+                "Only `flush` and `close` work there: set a flag, and make the call from your loop."
+            )
+        case "frozen":
+            return UsageError(f"table {table!r}: its priorities need summing. Open {path!r} once with write access.")
+    return StepwellError(f"store {path!r}: unexpected {kind} failure.")
+
+
+def warn(message: str) -> None:
+    """Warns at the line that called into Stepwell."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "stepwell":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+_native.set_error_factory(from_native)

@@ -1,0 +1,97 @@
+"""One field's shape and type."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import FieldError
+
+MAX_AXES = 16
+MAX_STEP_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field:
+    """Declares a field of a table.
+
+    Args:
+        shape: Of one step's value. `None` as the first dimension makes the field ragged.
+        dtype: A NumPy bool, integer, float or complex type; or `str` or `bytes`, with shape `()`.
+        mutable: Whether `Table.update` may write it back.
+
+    Example:
+        >>> Field((None, 3), "float32")
+        Field((None, 3), float32)
+    """
+
+    shape: tuple[int | None, ...]
+    dtype: Any
+    mutable: bool
+
+    def __init__(self, shape: Any, dtype: Any, mutable: bool = False) -> None:
+        object.__setattr__(self, "shape", _clean_shape(shape))
+        object.__setattr__(self, "dtype", clean_dtype(dtype))
+        object.__setattr__(self, "mutable", bool(mutable))
+        if is_text(self) and self.shape:
+            raise FieldError(f"a {dtype_name(self)} field holds one value a step: expected shape (), got {self.shape}.")
+        if self.mutable and is_ragged(self):
+            raise FieldError("a ragged or text field can't be mutable. Give it a fixed shape.")
+        if math.prod(length or 1 for length in self.shape) * item_size(self) > MAX_STEP_BYTES:
+            raise FieldError(f"{dtype_name(self)} {self.shape} is past the limit of {MAX_STEP_BYTES >> 20} MiB a step.")
+
+    def __repr__(self) -> str:
+        return f"Field({self.shape}, {dtype_name(self)}{', mutable=True' if self.mutable else ''})"
+
+
+def is_text(field: Field) -> bool:
+    return field.dtype is str or field.dtype is bytes
+
+
+def is_ragged(field: Field) -> bool:
+    """Whether its size differs from step to step."""
+    return is_text(field) or None in field.shape
+
+
+def dtype_name(field: Field) -> str:
+    return str(field.dtype.__name__ if is_text(field) else field.dtype.name)
+
+
+def item_size(field: Field) -> int:
+    return 1 if is_text(field) else int(field.dtype.itemsize)
+
+
+def fixed_size(field: Field) -> int:
+    """Its bytes in each step, or 0 if it is ragged."""
+    return 0 if is_ragged(field) else math.prod(length or 0 for length in field.shape) * item_size(field)
+
+
+def clean_dtype(dtype: Any) -> Any:
+    try:
+        if dtype is None:
+            raise TypeError
+        clean = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    except (TypeError, ValueError):
+        clean = np.dtype(object)
+    if clean.kind in "US":
+        return str if clean.kind == "U" else bytes
+    if clean.kind not in "biufc" or clean.char in "gG":
+        raise FieldError(f"expected a bool, integer, float or complex dtype, or str or bytes, got {dtype!s:.60}.")
+    return np.dtype(clean.name)
+
+
+def _clean_shape(shape: Any) -> tuple[int | None, ...]:
+    try:
+        lengths = tuple(shape) if np.iterable(shape) else (operator.index(shape),)
+        clean = tuple(None if length is None else operator.index(length) for length in lengths)
+    except TypeError:
+        clean = (-1,)
+    if len(clean) > MAX_AXES or None in clean[1:] or any(length and length < 0 for length in clean):
+        raise FieldError(
+            f"expected a shape of at most {MAX_AXES} lengths, of which only the first may be None, got {shape!r:.80}."
+        )
+    if clean[:1] == (None,) and 0 in clean:
+        raise FieldError(f"the rows of a ragged field can't be empty, got shape {clean}.")
+    return clean

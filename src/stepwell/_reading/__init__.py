@@ -1,0 +1,1 @@
+"""Turns drawn or given ids into batches, for tables and mixtures alike."""

@@ -1,0 +1,176 @@
+"""The fields that a read asks for, and the batches that hold them."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell import _native, _system
+from stepwell._batch import Batch
+from stepwell._errors import FieldError, UsageError
+from stepwell._fields import names
+from stepwell._fields.convert import Array, from_bytes
+from stepwell._fields.field import Field, fixed_size, is_ragged, is_text
+from stepwell._storage.backing import Backing
+from stepwell._storage.layout import Layout
+
+# The C allocator recycles smaller arrays by itself.
+_RECYCLE_FROM = 96 << 10
+_LAST_STEPS = ("terminated", "truncated")
+
+
+class Role(enum.IntEnum):
+    """Which steps of its window an output holds."""
+
+    EACH = 0
+    FIRST = 1
+    LAST = 2
+    SUM = 3
+
+
+class Query(NamedTuple):
+    fields: tuple[str, ...] | None = None
+    n_step: bool = False
+    sequences: bool = False
+    first_only: tuple[str, ...] = ()
+
+
+class _Output(NamedTuple):
+    name: str
+    field: Field
+    role: Role
+    shape: Any
+    dtype: Any  # None if ragged
+    size: int
+
+
+class Selection:
+    """Reads the same fields from one or more tables.
+
+    `transitions` and `sequences` return None if a writer got in the way. Under the tables' locks they never do.
+    """
+
+    def __init__(self, backings: Sequence[Backing], query: Query) -> None:
+        # Until it has a step, a table's fields can still change.
+        self.empty = {backing for backing in backings if not backing.ring.span()[1]}
+        ready = [backing for backing in backings if backing not in self.empty] or backings[:1]
+        self._outputs = _outputs(ready[0], query)
+        for layout, backing in {backing.layout: backing for backing in ready}.items():
+            if layout is not ready[0].layout:
+                _check_agreement(ready[0], self._outputs, backing, _outputs(backing, query))
+        wanted = tuple((output.name, output.role) for output in self._outputs)
+        stand_in = [ready[0] if backing in self.empty else backing for backing in backings] if self.empty else backings
+        self._gather = _native.Gather([b.ring for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
+        self._allocate = ready[0].engine.volume.allocate
+        self._names = [output.name for output in self._outputs]
+        self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
+        self._row_bytes = sum(output.size + 64 * (output.dtype is None) for output in self._outputs) + 32
+
+        self._has_discount = all(backing.layout.is_flag("terminated") for backing in ready)
+        reward = ready[0].layout.fields.get("reward")
+        self._discount_shape = (-1, *(1 for _ in reward.shape)) if reward and not is_ragged(reward) else (-1,)
+        self._discount_dtype = np.float64 if reward and reward.dtype == np.float64 else np.float32
+
+    def transitions(self, ids: Array, sources: Array | None, n_step: int, gamma: float | None) -> Batch | None:
+        count = len(ids)
+        arrays = [self._array((count, *o.shape), o.dtype, count * o.size) for o in self._outputs]
+        episodes, ts = np.empty(count, np.int64), np.empty(count, np.int64)
+        discounts = np.empty(count) if gamma is not None and self._has_discount else None
+        if not self._gather.transitions(ids, sources, arrays, n_step, gamma or 0.0, episodes, ts, discounts):
+            return None
+        batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
+        batch.ids, batch.episode, batch.t = ids, episodes, ts
+        if discounts is not None:
+            batch.discount = discounts.astype(self._discount_dtype).reshape(self._discount_shape)
+        return batch
+
+    def sequences(self, ids: Array, sources: Array | None, burn_in: int, length: int, across: bool) -> Batch | None:
+        shape = (len(ids), burn_in + length)
+        leading = [shape if output.role == Role.EACH else shape[:1] for output in self._outputs]
+        arrays = [
+            self._array((*axes, *o.shape), o.dtype, math.prod(axes) * o.size)
+            for axes, o in zip(leading, self._outputs, strict=True)
+        ]
+        numbers = self._array((3, *shape), np.int64, 24 * shape[0] * shape[1])
+        flags = np.empty((2, *shape), bool)
+        if not self._gather.sequences(ids, sources, arrays, burn_in, length, across, numbers, flags):
+            return None
+        batch = self._assemble(arrays, shape[1])
+        batch.ids, batch.episode, batch.t = numbers
+        batch.is_first, batch.is_last = flags
+        batch.mask, batch._burn_in = batch.ids >= 0, burn_in
+        return batch
+
+    def check_size(self, steps: int) -> None:
+        size = steps * self._row_bytes
+        if size > 1 << 30 and size > (limit := _system.memory_limit()):
+            raise UsageError(
+                f"a batch of {steps:,} steps would take {_system.show_size(size)}, and this job has "
+                f"{_system.show_size(limit)} of memory. Ask for fewer or shorter rows."
+            )
+
+    def _array(self, shape: tuple[int, ...], dtype: Any, size: int) -> Any:
+        if size < _RECYCLE_FROM:
+            return None if dtype is None else np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, self._allocate(size))
+
+    def _assemble(self, arrays: list[Any], length: int) -> Batch:
+        batch = Batch()
+        for output, value in zip(self._outputs, arrays, strict=True):
+            if output.dtype is None:
+                value = [from_bytes(piece, output.field) for piece in value]
+                if output.role == Role.EACH:
+                    value = [value[start : start + length] for start in range(0, len(value), length)]
+            elif output.role == Role.SUM:
+                value = value.astype(output.field.dtype if output.field.dtype.kind == "f" else np.float32)
+            *branches, leaf = output.name.split("/")
+            node: dict[str, Any] = batch
+            for branch in branches:
+                node = node.setdefault(branch, {})
+            node[leaf] = value
+        return batch
+
+
+def _outputs(backing: Backing, query: Query) -> list[_Output]:
+    fields, where = backing.layout.fields, backing.where
+    wanted = list(fields) if query.fields is None else names.select(query.fields + query.first_only, fields, where)
+    first_only = set(names.select(query.first_only, fields, where))
+    outputs = []
+    for name in wanted:
+        field = fields[name]
+        role = Role.EACH if query.sequences and name not in first_only else Role.FIRST
+        dtype, size = None if is_ragged(field) else field.dtype, fixed_size(field)
+        if query.n_step and (name.startswith("next_") or name.partition("/")[0] in _LAST_STEPS):
+            role = Role.LAST
+        elif query.n_step and name.partition("/")[0] == "reward":
+            if is_ragged(field) or field.dtype.kind == "c":
+                kind = "text" if is_text(field) else "ragged or complex"
+                raise FieldError(
+                    f"{where}, field {name!r}: n_step can't sum a {kind} reward. Leave it out of `fields`."
+                )
+            role, dtype, size = Role.SUM, np.float64, size // field.dtype.itemsize * 8
+        outputs.append(_Output(name, field, role, field.shape, dtype, size))
+    return outputs
+
+
+def _check_agreement(one: Backing, ours: list[_Output], other: Backing, theirs: list[_Output]) -> None:
+    forms = [
+        {output.name: Field(output.field.shape, output.field.dtype) for output in outputs} for outputs in (ours, theirs)
+    ]
+    for name in forms[0] | forms[1]:
+        if str(forms[0].get(name)) != str(forms[1].get(name)):
+            raise FieldError(
+                f"the tables of a mixture must agree on field {name!r}: {one.where} has {forms[0].get(name, 'none')}, "
+                f"and {other.where} has {forms[1].get(name, 'none')}. Name the fields that they share in `fields=`."
+            )
+
+
+def _plan(layout: Layout, wanted: tuple[tuple[str, Role], ...]) -> _native.Plan:
+    if (plan := layout.plans.get(wanted)) is None:
+        if len(layout.plans) >= 32:
+            layout.plans.clear()
+        outputs = [(layout.index[name], int(role)) for name, role in wanted]
+        plan = layout.plans[wanted] = _native.Plan(layout.native, outputs)
+    return plan

@@ -1,0 +1,1 @@
+"""Which steps: random numbers in, ids out."""

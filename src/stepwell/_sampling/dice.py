@@ -1,0 +1,32 @@
+"""A process's random stream for one store."""
+
+from typing import Any
+
+import numpy as np
+
+
+class Dice:
+    """`place` tells apart the runs of a store and the processes of a run, which share a seed."""
+
+    def __init__(self, seed: int | None, place: tuple[int, ...]) -> None:
+        self.seed, self._place = seed, place
+        self._forks = 0
+        self.generator = self._start()
+
+    def before_fork(self) -> None:
+        self._forks += 1
+
+    def after_fork(self) -> None:
+        self._place, self._forks = (*self._place, self._forks), 0
+        self.generator = self._start()
+
+    def state(self) -> dict[str, Any]:
+        return {"seed": self.seed, "state": self.generator.bit_generator.state}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        """Goes on from a snapshot's state, unless another seed was asked for."""
+        if self.seed in (None, saved["seed"]):
+            self.seed, self.generator.bit_generator.state = saved["seed"], saved["state"]
+
+    def _start(self) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=self._place)))

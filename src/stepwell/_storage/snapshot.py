@@ -1,0 +1,77 @@
+"""Copies a store's live bytes into a new one."""
+
+import dataclasses
+import errno
+import os
+import shutil
+from collections.abc import Callable
+
+from stepwell._errors import AlreadyExists, os_errors
+from stepwell._storage import release
+from stepwell._storage.backing import Backing
+from stepwell._storage.catalog import Catalog, Entry
+from stepwell._storage.engine import Engine
+from stepwell._storage.files import Files, sync_folder
+from stepwell._storage.layout import Tape
+from stepwell._storage.log import write_first_generation
+from stepwell._storage.space import Extents, round_up
+
+
+class Snapshot:
+    """Built under another name beside its path, and renamed once it is durable."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._refuse_existing()
+        folder, name = os.path.split(path)
+        self._files = Files(os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}.partial"))
+        self._catalog = Catalog()
+
+    def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
+        """`select()` names the slots to copy, and `sampler()` the random state. Both run under the lock."""
+        try:
+            with self._files.opening(True, False, False, lambda: self._copy(engine, select, sampler)):
+                self._files.close()
+            with os_errors("create", self._path):
+                self._refuse_existing()
+                os.rename(self._files.path, self._path)
+                sync_folder(os.path.dirname(self._path))
+        finally:
+            shutil.rmtree(self._files.path, ignore_errors=True)
+
+    def _refuse_existing(self) -> None:
+        if os.path.lexists(self._path):
+            raise AlreadyExists(f"can't make a snapshot at {self._path!r}: it exists. Choose a new path.", errno.EEXIST)
+
+    def _copy(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
+        catalog = self._catalog
+        with engine.locked:
+            for slot, source in enumerate(select()):
+                catalog.entries[slot] = self._copy_table(engine.backing(source))
+            catalog.settings = dataclasses.replace(
+                engine.catalog.settings,
+                dirty=False,
+                length=catalog.space.length,
+                flushes=engine.catalog.settings.flushes + 1,
+                sampler=sampler(),
+            )
+        write_first_generation(self._files, catalog)
+
+    def _copy_table(self, backing: Backing) -> Entry:
+        backing.ring.settle(priorities=True)
+        head = backing.head()
+        # The table as it would be with all its dead and unused space given back.
+        model = Catalog()
+        model.apply([["table", backing.slot, backing.entry.dump()], *release.trim(backing, 0)[0]])
+        entry = model.entries[backing.slot]
+        entry.flushed = head
+        ends, buffer = backing.ends(head), memoryview(bytearray(256 << 10))
+        for tape, extents in entry.tapes.items():
+            start, offset = extents.start, self._catalog.space.length
+            end = min(round_up(ends.get(Tape(tape), 0)), extents.end)
+            entry.tapes[tape] = Extents((start, offset, end - start) if end > start else (start,))
+            for at in range(start, end, len(buffer)):
+                backing.ring.read(tape, at, part := buffer[: end - at])
+                self._files.write(self._files.data, offset + at - start, part)
+            self._catalog.space.length += max(0, end - start)
+        return entry

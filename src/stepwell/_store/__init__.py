@@ -1,0 +1,1 @@
+"""The public objects: stores, tables and episodes."""

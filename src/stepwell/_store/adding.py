@@ -1,0 +1,44 @@
+"""The long way into a table: for its first step, and for input that needs converting or refusing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from stepwell._errors import UsageError, warn
+from stepwell._fields import schema
+from stepwell._fields.names import flatten
+from stepwell._storage import tables
+from stepwell._storage.backing import Backing
+
+Result = TypeVar("Result")
+
+
+def add_cleaned(
+    backing: Backing,
+    steps: Any,
+    write: Callable[[tuple[Any, ...]], Result | None],
+    per_row: dict[str, Any] | None = None,
+) -> Result:
+    """`write` takes clean columns. `per_row`, for many steps, names the other arguments that have an item each."""
+    flat, batched, where = flatten(steps, backing.where), per_row is not None, backing.where
+    while True:
+        backing.ring.span()
+        fixed, declared = backing.layout.fields, backing.entry.declared
+        fields = fixed or schema.infer(flat, schema.from_text(declared), batched, where)
+        columns = schema.clean(flat, fields, batched, where)
+        for name, items in (per_row or {}).items():
+            if items is not None and len(items) != len(columns[0]):
+                raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
+        if not fixed and "done" in fields and not {"terminated", "truncated"} & fields.keys():
+            warn(f"{where} has `done`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
+        if not fixed and not tables.fix_fields(backing, declared, fields):
+            continue
+        try:
+            result = write(columns)
+        finally:
+            if not fixed:
+                tables.unfix_fields(backing)
+        # None: another writer's first step failed, and took the fields back.
+        if result is not None:
+            return result
+        if backing.layout.fields is fixed:
+            raise UsageError(f"{where}: can't read these arrays' memory. Pass plain NumPy arrays.")
