@@ -45,7 +45,7 @@ u64 birth_time([[maybe_unused]] int fd) {
 
 }  // namespace
 
-NB_MODULE(_native, module) {
+NB_MODULE(_loops, module) {
     // Stores that are still open at exit are no leak worth a page of warnings.
     nb::set_leak_warnings(false);
     nb::register_exception_translator(translate);

@@ -1,4 +1,4 @@
-"""The loops over steps and bytes. The headers in `native/` explain them."""
+"""The headers in `native/` explain these."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
