@@ -1,0 +1,43 @@
+"""Draws the CSV log of an example: its returns, and its RSS if it has that.
+
+python examples/plot.py runs/dqn.csv dqn.png --title "DQN, CartPole-v1"
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("image", type=Path)
+    parser.add_argument("--title", default="")
+    args = parser.parse_args()
+    header, *rows = args.log.read_text().splitlines()
+    log = dict(zip(header.split(","), np.loadtxt(rows, delimiter=",", ndmin=2).T, strict=True))
+
+    panels = 2 if "rss_mb" in log else 1
+    figure = Figure(figsize=(4.8 * panels, 3), layout="constrained")
+    figure.suptitle(args.title)
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    axes[0].plot(log["step"], log["return"], marker=".")
+    axes[0].set_ylabel("evaluation return")
+    if "rss_mb" in log:
+        axes[1].plot(log["step"], log["rss_mb"], label="RSS of the whole process")
+        axes[1].plot(log["step"], log["added_mb"], label="experience added", linestyle="--")
+        axes[1].set(ylabel="MB", ylim=(0, 1.1 * max(log["rss_mb"].max(), log["added_mb"].max())))
+        axes[1].legend(loc="center left", frameon=False)
+    for panel in axes:
+        panel.set(xlabel="env steps", xlim=(0, None))
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    figure.savefig(args.image, dpi=100)
+
+
+if __name__ == "__main__":
+    main()
