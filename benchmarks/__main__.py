@@ -1,0 +1,44 @@
+"""Runs the benchmarks, or those named, and prints a Markdown table."""
+
+import argparse
+import logging
+import subprocess
+import sys
+
+from benchmarks import adding, checkpoints, cold, sampling, sizes, windows
+
+SECTIONS = {
+    "sizes": sizes.run,
+    "pixels": sampling.pixels,
+    "cold": cold.run,
+    "vectors": sampling.vectors,
+    "tables": sampling.tables,
+    "priorities": windows.priorities,
+    "sequences": windows.sequences,
+    "adding": adding.single,
+    "batches": adding.batched,
+    "processes": adding.processes,
+    "checkpoints": checkpoints.flushes,
+    "reopening": checkpoints.reopening,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+names = parser.parse_args().sections or list(SECTIONS)
+if unknown := set(names) - SECTIONS.keys():
+    parser.error(f"no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
+logging.getLogger("torchrl").setLevel(logging.WARNING)
+
+if len(names) == 1:
+    print(*list(SECTIONS[names[0]]()), sep="\n")
+else:
+    # Each section gets a fresh process, so that none inherits another's heap.
+    table = ["| Work | Stepwell | Against | Result | Target | Met |", "|---|---|---|---|---|---|"]
+    for name in names:
+        print(name, flush=True)
+        output = subprocess.run(
+            [sys.executable, "-m", "benchmarks", name], stdout=subprocess.PIPE, text=True, check=True
+        )
+        table += [line for line in output.stdout.splitlines() if line.startswith("|")]
+        print(*(line for line in output.stdout.splitlines() if not line.startswith("|")), sep="\n", flush=True)
+    print(*table, sep="\n")

@@ -1,0 +1,100 @@
+"""Adding, to buffers that are still filling."""
+
+import functools
+import itertools
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cpprb
+
+from benchmarks import data
+from benchmarks.buffers import Buffer, Cpprb, StableBaselines, Stepwell, everyone
+from benchmarks.measure import Row, in_turns, means, scratch, timed
+
+
+def _adder(add: Callable[[Any], Any], steps: Sequence[Any]) -> Callable[[], Any]:
+    return functools.partial(next, map(add, itertools.cycle(steps)))
+
+
+def _natives(buffer: Buffer, steps: data.Step) -> list[Any]:
+    return [buffer.native(data.rows(steps, slice(i, i + 1))) for i in range(len(steps["reward"]))]
+
+
+def _pixels(game: str) -> dict[str, float]:
+    """An env has just made its frames, so they are prepared in small runs, which stay in the cache."""
+    recording = data.atari(game)
+    with scratch() as folder, everyone(folder, recording.rows(slice(1)), len(recording)) as buffers:
+        times: dict[str, list[float]] = {name: [] for name in buffers}
+        for start in range(0, 10_000, 1000):
+            for name, buffer in buffers.items():
+                runs = (_natives(buffer, recording.rows(slice(i, i + 10))) for i in range(start, start + 1000, 10))
+                times[name].append(sum(timed(functools.partial(list, map(buffer.add, run))) for run in runs) / 1000)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def single() -> Iterator[Row]:
+    yield Row.against_best("Add one step, pixels", means(map(_pixels, data.FIVE_GAMES)), 2)
+    steps = data.vectors(2000)
+    with scratch() as folder, everyone(folder, steps, 1_000_000) as buffers:
+        calls = {name: _adder(buffer.add, _natives(buffer, steps)) for name, buffer in buffers.items()}
+        yield Row.against_best("Add one step, vectors", in_turns(calls, 2000, rounds=20), 1)
+
+    with scratch() as folder:
+        filled = {size: Stepwell(folder / str(size), 2 * size).fill([data.vectors(size)]) for size in (10**5, 10**6)}
+        times = in_turns({size: _adder(b.add, _natives(b, steps)) for size, b in filled.items()}, 2000, rounds=20)
+        for buffer in filled.values():
+            buffer.store.close()
+    yield Row("Add one step, vectors, at a million steps", times[10**6], "ours, 100,000", times[10**5], 1 / 1.5)
+
+
+def batched() -> Iterator[Row]:
+    for streams in (64, 4096):
+        calls = 1_000_000 // streams
+        steps = data.vectors(calls, streams)
+        batches = [data.rows(steps, index) for index in range(calls)]
+        with scratch() as folder:
+            ours, theirs = Stepwell(folder, 1_000_000), StableBaselines(batches[0], 1_000_000, streams)
+            adders = {
+                "Stepwell": _adder(ours.buffer.add_batch, batches),
+                "SB3": _adder(theirs.add, [theirs.native(batch) for batch in batches]),
+            }
+            with ours.store:
+                yield Row.against_best(f"`add_batch`, {streams:,} streams", in_turns(adders, calls // 16 - 1), 1 / 2)
+
+
+def _write(buffer: Buffer, steps: list[Any], start: Any) -> None:
+    start.wait()
+    for _ in range(25):
+        for step in steps:
+            buffer.add(step)
+
+
+def _steps_a_second(buffer: Buffer, steps: data.Step) -> float:
+    context = multiprocessing.get_context("fork")
+    buffer.extend(steps)
+    start, natives = context.Barrier(5), _natives(buffer, steps)
+    writers = [context.Process(target=_write, args=(buffer, natives, start)) for _ in range(4)]
+    for writer in writers:
+        writer.start()
+    start.wait()
+    began = time.perf_counter()
+    while any(writer.is_alive() for writer in writers):
+        buffer.sample(256)
+    if any(writer.exitcode for writer in writers):
+        raise RuntimeError("a writer failed")
+    return 4 * 25 * len(natives) / (time.perf_counter() - began)
+
+
+def processes() -> Iterator[Row]:
+    steps, turns = data.vectors(2000), []
+    for _ in range(5):
+        with scratch() as folder:
+            ours, theirs = Stepwell(folder, 1_000_000), Cpprb(steps, 1_000_000, kind=cpprb.MPReplayBuffer)
+            with ours.store:
+                turns.append((_steps_a_second(ours, steps), _steps_a_second(theirs, steps)))
+    medians = map(statistics.median, zip(*turns, strict=True))
+    figures = dict(zip(("Stepwell", "cpprb `MPReplayBuffer`"), medians, strict=True))
+    yield Row.against_best("Four writer processes and a sampler", figures, 2, "/s")
