@@ -1,0 +1,263 @@
+"""Hypothesis drives two tables of one store beside their plain models."""
+
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from model.plain import PlainTable, same
+from model.worlds import STACKS, World, columns, nested
+from support import STRESS
+
+import stepwell
+
+STREAMS = st.sampled_from([0, 0, 1, 2, "agent", (1, "agent")])
+ENDINGS = st.sampled_from([0, 0.02, 0.3, 1])
+TABLES = st.sampled_from(["main", "main", "main", "other"])
+PRIORITIES = (0.0, 1.0, 2.0)
+SHAPES = st.fixed_dictionaries(
+    {
+        "length": st.sampled_from([1, 3, 8]),
+        "burn_in": st.sampled_from([0, 0, 2]),
+        "stride": st.sampled_from([1, 1, 3]),
+        "pad": st.booleans(),
+        "across_episodes": st.booleans(),
+    }
+)
+
+
+class Machine(RuleBasedStateMachine):
+    ram = disk = None
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.path, self.store = self.folder / "0", None
+
+    def teardown(self):
+        if self.store:
+            with self.store:
+                assert self.store.check() == []
+        shutil.rmtree(self.folder)
+
+    @initialize(
+        stack=st.sampled_from(list(STACKS)),
+        extras=st.booleans(),
+        capacity=st.sampled_from([1, 7, 30, 200, 5000]),
+        alpha=st.sampled_from([None, 0.5]),
+        seed=st.integers(0, 99),
+    )
+    def start(self, stack, extras, capacity, alpha, seed):
+        self.world, self.alpha = World(stack, extras, seed), alpha
+        self.random = self.world.random
+        self.models = {"main": PlainTable(capacity), "other": PlainTable(20)}
+        self.open()
+        for name, model in self.models.items():
+            self.store.table(name, capacity=model.capacity, alpha=alpha, fields=self.world.fields)
+
+    def open(self):
+        self.store = stepwell.open(self.path, ram=self.ram, disk=self.disk, seed=0)
+
+    def pair(self, name):
+        return self.store.tables[name], self.models[name]
+
+    def priorities(self, count):
+        return self.random.choice(PRIORITIES, count) if self.alpha and self.random.random() < 0.7 else None
+
+    def expect_ids(self, ids, model, steps, streams, priorities, mask=None):
+        for row, (step, stream) in enumerate(zip(steps, streams, strict=True)):
+            priority = None if priorities is None else priorities[row]
+            assert ids[row] == (model.add(step, stream, priority) if mask is None or mask[row] else -1)
+
+    @rule(name=TABLES, stream=STREAMS, ending=ENDINGS, flat=st.booleans())
+    def add(self, name, stream, ending, flat):
+        table, model = self.pair(name)
+        step, priorities = self.world.step((name, stream), ending), self.priorities(1)
+        id = table.add(step if flat else nested(step), stream=stream, priority=priorities)
+        self.expect_ids([id], model, [step], [stream], priorities)
+
+    @rule(name=TABLES, stream=STREAMS, ending=ENDINGS, count=st.sampled_from([2, 9, 40, 400]))
+    def extend(self, name, stream, ending, count):
+        table, model = self.pair(name)
+        steps, priorities = [self.world.step((name, stream), ending) for _ in range(count)], self.priorities(count)
+        ids = table.extend(columns(steps), stream=stream, priorities=priorities)
+        self.expect_ids(ids, model, steps, [stream] * count, priorities)
+
+    @rule(
+        name=TABLES,
+        streams=st.none() | st.lists(STREAMS, min_size=1, unique=True),
+        ending=ENDINGS,
+        calls=st.sampled_from([1, 5, 30]),
+    )
+    def add_batch(self, name, streams, ending, calls):
+        table, model = self.pair(name)
+        keys = streams or range(5)
+        for _ in range(calls):
+            steps, priorities = [self.world.step((name, key), ending) for key in keys], self.priorities(len(keys))
+            mask = self.random.random(len(keys)) < 0.6 if self.random.random() < 0.2 else None
+            ids = table.add_batch(columns(steps), streams=streams, mask=mask, priorities=priorities)
+            self.expect_ids(ids, model, steps, keys, priorities, mask)
+
+    @rule(name=TABLES, stream=STREAMS)
+    def end_episode(self, name, stream):
+        for table in self.pair(name):
+            table.end_episode(stream)
+
+    @rule(name=TABLES, keep=st.sampled_from([0, 1, 5, 50]))
+    def discard(self, name, keep):
+        table, model = self.pair(name)
+        table.discard(before=len(model.steps) - keep if keep else None)
+        model.discard(len(model.steps) - keep)
+
+    @rule(name=TABLES)
+    def grow(self, name):
+        self.models[name].capacity += 11
+        self.store.table(name, capacity=self.models[name].capacity)
+
+    @rule(how=st.sampled_from(["flush", "reopen", "move", "snapshot"]))
+    def save(self, how):
+        if how == "flush":
+            return self.store.flush()
+        elsewhere = self.path.with_name(self.path.name + "0")
+        if how == "snapshot":
+            self.store.snapshot(elsewhere)
+        self.store.close()
+        if how == "move":
+            self.path.rename(elsewhere)
+        self.path = self.path if how == "reopen" else elsewhere
+        self.open()
+        for model in self.models.values():
+            model.cut_all()
+
+    @rule(name=TABLES)
+    def write_back(self, name):
+        table, model = self.pair(name)
+        ids = self.random.integers(max(-1, model.first - 3), len(model.steps), 12)
+        live = np.flatnonzero(ids >= model.first)
+        if self.alpha:
+            priorities = self.random.choice(PRIORITIES, 12)
+            assert table.set_priorities(ids, priorities) == 12 - len(live)
+            for row in live:
+                model.set_priority(ids[row], priorities[row])
+        if self.world.fields:
+            states = self.random.random((12, 3), np.float32)
+            assert table.update(ids, {"state": states}) == 12 - len(live)
+            for row in live:
+                model.steps[ids[row]].fields["state"] = states[row]
+
+    def draw(self, sample, steps):
+        """A batch that holds all of `steps` that can be drawn and no others, and a row for each."""
+        possible = {step.id for step in steps if step.priority}
+        if not possible:
+            with pytest.raises(stepwell.NotEnoughData):
+                sample(1)
+            return None, []
+        # With masses within a factor of 1.5, the chance of missing a step is below 1e-9.
+        batch = sample(40 * len(possible) if len(possible) <= 60 else 100)
+        ids, rows = np.unique(batch._anchors(), return_index=True)
+        assert set(ids) == possible if len(possible) <= 60 else set(ids) <= possible
+        return batch, list(zip(ids, rows, strict=True))
+
+    def check_weights(self, batch, model):
+        masses = np.array([model.steps[id].priority for id in batch._anchors()]) ** (self.alpha or 0)
+        np.testing.assert_allclose(batch.weights, (masses.min() / masses) ** 0.4, rtol=1e-6)
+
+    @rule(name=TABLES, n_step=st.sampled_from([1, 2, 5]))
+    def sample(self, name, n_step):
+        table, model = self.pair(name)
+        batch, rows = self.draw(lambda size: table.sample(size, n_step=n_step, gamma=0.5), model.live)
+        for id, row in rows:
+            step = model.steps[id]
+            fields, discount = model.transition(step, n_step, 0.5)
+            assert [name for name, value in fields.items() if not same(batch[name][row], value)] == []
+            assert (batch.episode[row], batch.t[row], batch.discount[row]) == (step.episode, step.t, discount)
+        if rows:
+            self.check_weights(batch, model)
+
+    @rule(name=TABLES, shape=SHAPES)
+    def sample_sequences(self, name, shape):
+        table, model = self.pair(name)
+        anchors = [step for step in model.live if model.can_anchor(step, **shape)]
+        batch, rows = self.draw(lambda size: table.sample_sequences(size, first_only="action", **shape), anchors)
+        for id, row in rows:
+            window = model.window(model.steps[id], shape["length"], shape["burn_in"], shape["across_episodes"])
+            check_window(batch, row, window, "action")
+        if rows:
+            self.check_weights(batch, model)
+
+    @rule(name=TABLES, length=st.sampled_from([1, 6]))
+    def get_windows(self, name, length):
+        table, model = self.pair(name)
+        if steps := model.live[:8] + model.live[-8:]:
+            batch = table.get([step.id for step in steps], length=length)
+            for row, step in enumerate(steps):
+                check_window(batch, row, model.window(step, length))
+
+    @rule(name=TABLES)
+    def read_everything(self, name):
+        table, model = self.pair(name)
+        with pytest.raises(KeyError):
+            table.get(model.first - 1)
+        if model.live:
+            check_steps(table.get(table.ids), model.live)
+        if self.alpha:
+            assert table.priorities(table.ids).tolist() == [step.priority for step in model.live]
+
+    @rule(name=TABLES)
+    def episodes(self, name):
+        table, model = self.pair(name)
+        episodes, expected = list(table.episodes()), model.episodes()
+        assert [(episode.id, len(episode), episode.finished, episode.whole) for episode in episodes] == [
+            (id, len(steps), steps[-1].finished, steps[0].t == 0) for id, steps in expected.items()
+        ]
+        assert (table.usage().steps, table.usage().episodes) == (len(model.live), len(expected))
+        for episode in episodes[:3] + episodes[-3:]:
+            check_steps(episode.read(), expected[episode.id])
+            check_steps(episode.read(1, -1), expected[episode.id][1:-1])
+
+    @invariant()
+    def holds_the_newest_steps(self):
+        for name, model in self.models.items() if self.store else ():
+            ids = self.store.tables[name].ids
+            if self.disk and model.capacity >= 200:
+                model.discard(min(ids.start, len(model.steps) - 10))
+            assert (ids.start, ids.stop) == (model.first, len(model.steps))
+        assert not self.disk or sum(file.stat().st_blocks for file in self.path.iterdir()) * 512 <= self.disk
+
+
+def check_steps(batch, steps):
+    assert batch.ids.tolist() == [step.id for step in steps]
+    for row, step in enumerate(steps):
+        assert [name for name, value in step.fields.items() if not same(batch[name][row], value)] == []
+
+
+def check_window(batch, row, window, first_only=None):
+    first = next(filter(None, window))
+    for place, step in enumerate(window):
+        got = [getattr(batch, name)[row, place] for name in ("ids", "episode", "t", "mask", "is_first", "is_last")]
+        real = step and [step.id, step.episode, step.t, True, step.t == 0, step.finished or step.final]
+        assert got == (real or [-1, -1, -1, False, False, False])
+        for name in first.fields.keys() - {first_only}:
+            value = batch[name][row][place]
+            assert same(value, step.fields[name]) if step else not (value if name == "note" else value.any()), name
+    assert not first_only or batch[first_only][row] == first.fields[first_only]
+
+
+@pytest.mark.parametrize("disk", [None, 300_000], ids=["roomy", "evicting"])
+def test_the_store_behaves_as_the_plain_model(ram, disk):
+    options = settings(
+        max_examples=400 if STRESS else 25,
+        stateful_step_count=50,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* has reached disk=")
+        run_state_machine_as_test(type("Machine", (Machine,), {"ram": ram, "disk": disk}), settings=options)

@@ -1,0 +1,94 @@
+"""Frames are shared and patched, and still come back exactly."""
+
+import numpy as np
+import pytest
+from support.steps import assert_same, atari, row
+
+import stepwell
+from stepwell import _native
+
+LAYOUTS = {
+    "first axis": lambda stacks: stacks,
+    "last axis": lambda stacks: np.moveaxis(stacks, 1, -1),
+    "newest first": lambda stacks: stacks[:, ::-1],
+    "channels joined first": lambda stacks: stacks.reshape(len(stacks), 12, 28, 84),
+    "channels joined last": lambda stacks: np.moveaxis(stacks.reshape(len(stacks), 12, 28, 84), 1, -1),
+    "float32": lambda stacks: stacks.astype(np.float32),
+}
+
+
+def laid_out(steps, layout):
+    return steps | {name: LAYOUTS[layout](steps[name]) for name in ("obs", "next_obs")}
+
+
+def noise_stacks(lengths):
+    random, stacks, ends = np.random.default_rng(0), [], []
+    for length in lengths:
+        frames = random.integers(0, 256, (length + 1, 84, 84), np.uint8)
+        stacks += [frames[np.maximum(np.arange(t - 3, t + 2), 0)] for t in range(length)]
+        ends += [False] * (length - 1) + [True]
+    return {"obs": np.array(stacks)[:, :4], "next_obs": np.array(stacks)[:, 1:], "terminated": np.array(ends)}
+
+
+@pytest.fixture
+def portable():
+    _native.use_vector_unit(False)
+    yield
+    _native.use_vector_unit(True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_stack_of_noise_costs_one_frame_a_step(store, layout):
+    table, steps = store.table("replay"), laid_out(noise_stacks([200, 200]), layout)
+    table.extend(steps)
+    assert_same(table.get(table.ids), steps)
+    assert table.usage().disk_bytes < 1.1 * steps["obs"].nbytes / 4
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_ring_that_wraps_through_stacks_keeps_every_live_one(path, ram, layout):
+    steps = laid_out(noise_stacks([1, 2, 3, 4, 5, 6] * 6), layout)
+    with stepwell.open(path, ram=ram) as store:
+        table = store.table("replay", capacity=5)
+        for index in range(len(steps["obs"])):
+            table.add(row(steps, index))
+            assert_same(table.get(table.ids), row(steps, table.ids))
+
+
+@pytest.mark.parametrize("game", ["Pong", "MsPacman"])
+def test_real_atari_shrinks_and_comes_back(path, ram, game):
+    steps = atari(game, 600)
+    with stepwell.open(path, ram=ram) as store:
+        table = store.table("replay")
+        for index in range(200):
+            table.add_batch(row(steps, [index, 200 + index, 400 + index]))
+        order = np.arange(600).reshape(3, 200).T.ravel()
+        assert_same(table.get(table.ids), row(steps, order))
+        for size in (1, 32, 300):
+            batch = table.sample(size)
+            assert_same(batch, row(steps, order[batch.ids]))
+        usage = table.usage()
+    assert usage.raw_bytes == sum(column.nbytes for column in steps.values())
+    assert usage.disk_bytes < 600 * 84 * 84 / 8
+
+
+@pytest.mark.parametrize("layout", ["first axis", "last axis"])
+def test_the_portable_loops_read_and_write_the_same_format(store, layout, request):
+    table, steps = store.table("replay"), laid_out(atari("MsPacman", 600), layout)
+    table.extend(row(steps, slice(300)))
+    request.getfixturevalue("portable")
+    table.extend(row(steps, slice(300, None)))
+    assert_same(table.get(table.ids), steps)
+    _native.use_vector_unit(True)
+    assert_same(table.get(table.ids), steps)
+
+
+def test_more_streams_than_the_encoder_cache_holds_still_share(path):
+    steps = atari("Pong", 600)
+    with stepwell.open(path, ram="4MB") as store:
+        table, starts = store.table("replay"), np.arange(0, 300, 10)
+        for index in range(100):
+            table.add_batch(row(steps, starts + index))
+        ids = np.arange(0, 3000, 7)
+        assert_same(table.get(ids), row(steps, starts[ids % 30] + ids // 30))
+        assert table.usage().disk_bytes < 3000 * 84 * 84 / 8
