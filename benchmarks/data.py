@@ -83,7 +83,7 @@ def noise(steps: int) -> Recording:
 
 
 def vectors(steps: int, streams: int = 0) -> Step:
-    """17 floats of observation and 6 of action, in episodes of 1,000 steps: `[steps, ...]` or `[steps, streams, ...]`."""
+    """17 floats of observation and 6 of action, in episodes of 1,000 steps, as `[steps, (streams,) ...]`."""
     random, shape = np.random.default_rng(0), (steps, streams) if streams else (steps,)
     obs, next_obs = random.standard_normal((2, *shape, 17), np.float32)
     truncated = np.zeros(shape, bool)

@@ -1,0 +1,57 @@
+import itertools
+import threading
+
+import pytest
+import torch
+from support.steps import numbered
+
+import stepwell
+from stepwell import Loader
+
+
+def test_it_draws_ahead_in_order_and_no_further_than_prefetch():
+    counter, drawn = itertools.count(), threading.Semaphore(0)
+    with Loader(lambda: drawn.release() or next(counter), prefetch=3) as loader:
+        assert list(itertools.islice(loader, 5)) == [0, 1, 2, 3, 4]
+        assert all(drawn.acquire(timeout=60) for _ in range(8))
+    assert next(counter) == 8
+    assert list(loader) == []
+
+
+def test_an_error_surfaces_at_next_and_the_loader_goes_on(store):
+    table = store.table("replay")
+    with Loader(lambda: table.sample(4), device="cpu") as loader:
+        with pytest.raises(stepwell.NotEnoughData):
+            next(loader)
+        table.extend(numbered(10))
+        batch = next(loader)
+    assert torch.equal(batch["obs"].long(), torch.from_numpy(batch.ids))
+    assert isinstance(batch.discount, torch.Tensor)
+
+
+def test_batches_stay_right_while_the_ring_turns(store):
+    table = store.table("replay", capacity=64, alpha=1)
+    table.extend(numbered(64))
+    with Loader(lambda: table.sample(100)) as loader:
+        for start in range(64, 20_000, 50):
+            table.extend(numbered(start, start + 50))
+            batch = next(loader)
+            table.set_priorities(batch, batch.ids + 1)
+            assert (batch["obs"] == batch.ids).all()
+
+
+def test_a_dropped_loader_ends_its_thread():
+    before = threading.active_count()
+    loader = Loader(int)
+    assert (next(loader), threading.active_count()) == (0, before + 1)
+    del loader
+    assert threading.active_count() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "draw", "options"),
+    [("expected a function", {}, {}), ("prefetch", int, {"prefetch": 0}), ("device", int, {"device": "abacus"})],
+)
+def test_bad_arguments_are_refused(words, draw, options):
+    with pytest.raises(stepwell.StepwellError, match=words):
+        Loader(draw, **options)
