@@ -98,7 +98,7 @@ def test_neither_the_store_nor_a_held_batch_follows_the_callers_array(store, siz
         obs[:] = number
         table.add(step)
         table.sample(8)["obs"][:] = 255
-    assert (table.get(table.ids)["obs"].T == np.arange(51, 101)).all()
+    assert (np.arange(51, 101) == table.get(table.ids)["obs"].T).all()
     store.close()
     assert not held["obs"].any()
     assert not view.any()
