@@ -162,17 +162,19 @@ void Appender::put_state(size_t step) {
     const Layout& layout = view_.layout();
     const size_t size = layout.slot_size();
     u8* slots = pens_[STATE].claim(view_.file(), view_.tape(STATE), next_ * 2 * size, 2 * size);
-    std::memset(slots, 0, 2 * size);
+    std::memset(slots, 0, size);
     for (size_t i = 0; i < layout.fields.size(); ++i)
         if (const Field& field = layout.fields[i]; field.kind == MUTABLE)
             std::copy_n(input(int(i), step), field.size, slots + field.offset);
     store(slots, slot_checksum(view_, next_, slots));
+    std::memcpy(slots + size, slots, size);
 }
 
 void Appender::put_priority(size_t step) {
     const double priority = steps_->priorities ? steps_->priorities[step] : default_priority(counters_);
     counters_.top_priority = std::max(counters_.top_priority, priority);
-    store(pens_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8), priority);
+    store(pens_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8),
+          mask_priority(view_, next_, priority));
     store(pens_[MASSES].claim(view_.file(), view_.tape(MASSES), next_ * 8, 8), mass(priority, view_.layout().alpha));
 }
 

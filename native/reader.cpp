@@ -69,10 +69,11 @@ const u8* Reader::slot(u64 id) {
         return slot_checksum(*view_, id, slots + i * size) == load<u32>(slots + i * size);
     };
     slot_index_ = load<u32>(slots + size + 4) > load<u32>(slots + 4);
-    if (!whole(slot_index_)) {
-        // Only a power loss leaves the newer slot torn for good. The other then holds the flushed value.
+    // Both are verified, since damage can make the newer slot look like the older.
+    if (const bool newer = whole(slot_index_); !newer || !whole(slot_index_ ^ 1)) {
+        // Only a power loss leaves a slot torn for good. The other then holds the flushed value.
         if (!locked_) unsettled();
-        slot_index_ ^= 1;
+        slot_index_ ^= !newer;
         if (id >= view_->map->crashed || !whole(slot_index_)) damaged("a mutable field's checksum is wrong", i64(id));
     }
     slot_of_ = id;

@@ -43,28 +43,39 @@ void Tree::recompute(int level, u64 index) {
     view_.put(MASSES + level, index * sizeof(Node), Node{children(level, index, masses, groups), head_.updates});
 }
 
+bool Tree::agree(double priority, double its_mass) const {
+    // Another machine's pow may differ in the last place.
+    const double expected = mass(priority, view_.layout().alpha);
+    return priority >= 0 && std::isfinite(priority) && expected < 1e281 &&
+           std::abs(its_mass - expected) <= expected * 1e-15;
+}
+
+void Tree::put_leaf(u64 id, double priority) {
+    view_.put(PRIORITIES, id * 8, mask_priority(view_, id, priority));
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    view_.put(MASSES, id * 8, mass(priority, view_.layout().alpha));
+}
+
 // A leaf is sound if its mass goes with its priority. One that isn't starts again as a new step would.
 bool Tree::check_leaves(bool mend) {
     constexpr u64 RUN = 4096;
-    std::vector<double> priorities(RUN), masses(RUN);
-    const double alpha = view_.layout().alpha;
+    std::vector<u64> stored(RUN);
+    std::vector<double> masses(RUN);
     Counters counters = head_.current();
     const double fresh = default_priority(counters);
     for (u64 start = view_.first; start < view_.next; start += RUN) {
         const u64 count = std::min(RUN, view_.next - start);
-        view_.tape(PRIORITIES).read(view_.file(), start * 8, count * 8, reinterpret_cast<u8*>(priorities.data()));
+        view_.tape(PRIORITIES).read(view_.file(), start * 8, count * 8, reinterpret_cast<u8*>(stored.data()));
         leaves(start, count, masses.data());
         for (u64 i = 0; i < count; ++i) {
-            // Another machine's pow may differ in the last place.
-            const double expected = mass(priorities[i], alpha);
-            if (priorities[i] >= 0 && std::isfinite(priorities[i]) && expected < 1e281 &&
-                std::abs(masses[i] - expected) <= expected * 1e-15) {
-                counters.top_priority = std::max(counters.top_priority, priorities[i]);
-                continue;
+            double priority = unmask_priority(view_, start + i, stored[i]);
+            if (!agree(priority, masses[i])) {
+                if (!mend) return false;
+                if (head_.prioritizing != SETTING || !agree(priority, mass(priority, view_.layout().alpha)))
+                    priority = fresh;
+                put_leaf(start + i, priority);
             }
-            if (!mend) return false;
-            view_.put(PRIORITIES, (start + i) * 8, fresh);
-            view_.put(MASSES, (start + i) * 8, mass(fresh, alpha));
+            counters.top_priority = std::max(counters.top_priority, priority);
         }
     }
     if (mend) head_.publish(view_.next, counters);
@@ -168,12 +179,11 @@ size_t Tree::set(const i64* ids, const double* priorities, size_t count) {
     std::vector<u64> changed;
     changed.reserve(count);
     head_.touched = 1;
-    head_.prioritizing = 1;
+    head_.prioritizing = SETTING;
     ++head_.updates;
     for (size_t i = 0; i < count; ++i) {
         if (!view_.live(ids[i])) continue;
-        view_.put(PRIORITIES, ids[i] * 8, priorities[i]);
-        view_.put(MASSES, ids[i] * 8, mass(priorities[i], view_.layout().alpha));
+        put_leaf(ids[i], priorities[i]);
         counters.top_priority = std::max(counters.top_priority, priorities[i]);
         changed.push_back(ids[i]);
     }
@@ -194,7 +204,8 @@ void Tree::get(const i64* ids, double* priorities, size_t count) {
     if (head_.prioritizing) settle();
     for (size_t i = 0; i < count; ++i) {
         if (!view_.live(ids[i])) throw Failure{"missing", ids[i]};
-        priorities[i] = view_.take<double>(PRIORITIES, ids[i] * 8);
+        priorities[i] = unmask_priority(view_, ids[i], view_.take<u64>(PRIORITIES, ids[i] * 8));
+        if (!agree(priorities[i], view_.take<double>(MASSES, ids[i] * 8))) damaged("a priority is wrong", ids[i]);
     }
 }
 

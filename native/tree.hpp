@@ -16,6 +16,15 @@ constexpr u64 FAN = 64;
 inline double mass(double priority, double alpha) {
     return priority > 0 ? std::max(std::pow(priority, alpha), 1e-300) : 0;
 }
+// A priority is stored under a mask that goes with its step. Zeros or another step's bytes, which a
+// power loss can leave in its place, then don't agree with the mass.
+inline u64 priority_mask(const View& view, u64 id) { return (u64(view.map->seed(id)) + 1) * 0x9E3779B97F4A7C15; }
+inline u64 mask_priority(const View& view, u64 id, double priority) {
+    return load<u64>(bytes_of(priority)) ^ priority_mask(view, id);
+}
+inline double unmask_priority(const View& view, u64 id, u64 stored) {
+    return load<double>(bytes_of(stored ^ priority_mask(view, id)));
+}
 inline double default_priority(const Counters& counters) {
     return counters.top_priority > 0 ? counters.top_priority : 1;
 }
@@ -44,6 +53,8 @@ public:
 
 private:
     static constexpr int LEVELS = 3;
+    // In `Head::prioritizing`: only `set` was cut short, so a priority is right even where its mass isn't.
+    static constexpr u8 SETTING = 2;
     struct Node {
         double sum;
         u64 stamp;
@@ -58,6 +69,8 @@ private:
     void nodes(int level, u64 first, u64 count, Node* to);
     double children(int level, u64 index, double* masses, double* groups);
     void recompute(int level, u64 index);
+    bool agree(double priority, double its_mass) const;
+    void put_leaf(u64 id, double priority);
     bool check_leaves(bool mend);
     std::vector<Piece> tiles();
     bool descend(const double* uniform, size_t count, i64* ids, double* masses, double& total);
