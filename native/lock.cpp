@@ -39,6 +39,13 @@ bool locked_by_others(int fd, u64 start, u64 size) {
     return lock.l_type != F_UNLCK;
 }
 
+#ifdef __linux__
+// A new open file description of the same file, or -1.
+int reopen(int fd) {
+    return open(("/proc/self/fd/" + std::to_string(fd)).c_str(), (fcntl(fd, F_GETFL) & O_ACCMODE) | O_CLOEXEC);
+}
+#endif
+
 }  // namespace
 
 bool try_gate(int fd, bool writable) { return set_lock(fd, writable ? F_WRLCK : F_RDLCK, 0); }
@@ -55,14 +62,23 @@ void Lock::after_fork() {
     thread_ = std::thread::id();
     depth_ = 0;
 #ifdef __linux__
-    const std::string path = "/proc/self/fd/" + std::to_string(fd_);
-    const int own = open(path.c_str(), (fcntl(fd_, F_GETFL) & O_ACCMODE) | O_CLOEXEC);
+    const int own = reopen(fd_);
     if (own < 0) throw Failure{"io", errno, "reopen"};
     enrol(own);
     dup3(own, fd_, O_CLOEXEC);
     close(own);
 #else
     enrol(fd_);
+#endif
+}
+
+void Lock::part_from_children() {
+#ifdef __linux__
+    // Closing must work with no descriptor to spare.
+    const int own = reopen(fd_);
+    if (own < 0) return;
+    if (struct flock lock = range(F_RDLCK, user_, 1); fcntl(own, SET_LOCK, &lock) == 0) dup3(own, fd_, O_CLOEXEC);
+    close(own);
 #endif
 }
 

@@ -37,6 +37,8 @@ public:
     bool alone() const;
     // In a forked child: becomes a user of its own, which keeps nothing of its parent alive.
     void after_fork();
+    // Until a child has done that, it shares its parent's locks, and `alone` would overlook it.
+    void part_from_children();
 
 private:
     void enrol(int fd);

@@ -87,7 +87,11 @@ struct Row {
     u32 back() const { return load<u32>(bytes + row::BACK); }
     u64 t() const { return load<u64>(bytes + row::T, 5); }
     u64 episode() const { return load<u64>(bytes + row::EPISODE, 5); }
-    bool finished() const { return has(row::FINISHES) || bytes[row::MARK] == row::ENDED; }
+    // No checksum covers the mark, so it is read in a way that one flipped bit can't change.
+    bool finished() const {
+        const u8 wrong = bytes[row::MARK] ^ row::ENDED;
+        return has(row::FINISHES) || !(wrong & (wrong - 1));
+    }
 };
 
 inline u32 row_checksum(const Map& map, u64 id, const u8* bytes, size_t width) {

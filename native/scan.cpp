@@ -53,6 +53,8 @@ Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend,
         for (Row row; verdict.stop < stop; ++verdict.stop) {
             Counters after = counters;
             reader.row(verdict.stop, bytes.data(), row, 0, stop - verdict.stop - 1);
+            // A power loss can keep a row, and lose the catalog's record of the room for its episode.
+            if (row.episode() >= view.tape(EPISODES).end() / EPISODE_SIZE) damaged("its episode has no record");
             verify_fields(view, reader, row, after);
             verdict.linked &= verify_links(view, reader, row, mend);
             after.episodes = std::max(after.episodes, row.episode() + 1);

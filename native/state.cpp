@@ -19,7 +19,9 @@ void redo_update(const View& view) {
     if (view.tape(REDO).holds(0, record.size())) view.tape(REDO).read(view.file(), 0, record.size(), record.data());
     const u8* slot = record.data() + REDO_HEADER;
     const u64 number = load<u64>(record.data());
-    if (number == ~load<u64>(record.data() + 8) && view.live(i64(number / 2)) && load<u32>(slot + 4) == stamp(view) &&
+    // Recovery may have found a flush that the record's writer never heard of.
+    const bool recent = stamp(view) - load<u32>(slot + 4) <= 1;
+    if (number == ~load<u64>(record.data() + 8) && view.live(i64(number / 2)) && recent &&
         load<u32>(slot) == slot_checksum(view, number / 2, slot))
         view.tape(STATE).write(view.file(), number * size, slot, size);
     head.touched = 1;
@@ -50,9 +52,10 @@ size_t update_state(const View& view, Reader& reader, const i64* ids, size_t cou
         store(slot + 4, stamp(view));
         store(slot, slot_checksum(view, ids[i], slot));
         store(record.data(), number), store(record.data() + 8, ~number);
-        view.tape(REDO).write(view.file(), 0, record.data(), record.size());
+        // The flag goes up first: a whole record that was never applied would turn up after a later crash.
         head.touched = 1;
         head.updating = 1;
+        view.tape(REDO).write(view.file(), 0, record.data(), record.size());
         view.tape(STATE).write(view.file(), number * size, slot, size);
         head.updating = 0;
     }

@@ -89,7 +89,7 @@ void Streams::end(const StreamKey& key, bool cut) {
         const u64 at = place.last * view.layout().width;
         ring_.head().touched = 1;
         if (place.open) hint_episode(view, place.episode, place.last);
-        if (place.open && !cut) view.put(ROWS, at + row::MARK, row::ENDED);
+        if (place.open && !cut) view.put(ROWS, at + row::MARK, row::ENDED), place.open = false;
         if (over) view.put(ROWS, at + row::LINK, u32(0));
     }
     place.open = false;

@@ -125,6 +125,7 @@ void bind_volume(nb::module_& module) {
             "change"_a)
         .def("close", &Session::close)
         .def("after_fork", &after_fork)
+        .def("part_from_children", [](Session& self) { self.open().lock.part_from_children(); })
         .def("in_use_by_this_thread", [](Session& self) { return self.volume->lock.held() || handling_signals; })
         .def("in_mid_change", [](Session& self) { return self.volume->lock.held() && self.changing; })
         .def("alone", [](Session& self) { return self.open().lock.alone(); })

@@ -104,7 +104,8 @@ class Episodes(Sequence[Episode]):
         id = self._older[index] if index < len(self._older) else self._newer[index - len(self._older)]
         backing = self._table._open()
         with backing.engine.locked:
-            first = backing.number(Tape.EPISODES, id * EPISODE_SIZE) if _has_record(backing, id) else -1
+            # Recovery doesn't mend the records of episodes that began before the table's first step.
+            first = backing.number(Tape.EPISODES, id * EPISODE_SIZE) if id >= backing.entry.episode else -1
             if first < backing.ring.span()[0] and (first := _beheaded(backing).get(id, -1)) < 0:
                 raise Missing(f"episode {id} of {backing.where} has been evicted. Call `episodes()` again.")
             return Episode(self._table, id, first)
