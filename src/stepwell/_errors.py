@@ -69,6 +69,10 @@ def damaged(path: str, what: str) -> Damaged:
     return Damaged(f"store {path!r} is damaged: {what}. `stepwell check --repair` keeps what is sound.", errno.EIO)
 
 
+def beyond_repair(path: str, what: str) -> Damaged:
+    return Damaged(f"store {path!r} is damaged beyond repair: {what}.", errno.EIO)
+
+
 def from_os(code: int | None, action: str, path: str) -> FileError:
     reason = os.strerror(code) if code else "unknown error"
     if code not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

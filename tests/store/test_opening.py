@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import zlib
 
 import pytest
 from support.steps import numbered
@@ -84,8 +85,10 @@ def test_resume_false_refuses_an_existing_store(path):
 def test_a_newer_format_is_refused(path):
     stepwell.open(path).close()
     with (path / "stepwell.data").open("r+b") as file:
-        file.seek(8)
-        file.write((2).to_bytes(4, "little"))
+        header = bytearray(file.read(28))
+        header[8:12] = (2).to_bytes(4, "little")
+        file.seek(0)
+        file.write(header + zlib.crc32(header).to_bytes(4, "little"))
     before = {file: file.read_bytes() for file in path.iterdir()}
     with pytest.raises(stepwell.StepwellError, match=r"format version 2.*Upgrade Stepwell"):
         stepwell.open(path)

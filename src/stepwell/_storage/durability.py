@@ -5,7 +5,7 @@ import zlib
 from stepwell import _native, _system
 from stepwell._errors import FileError
 from stepwell._storage.backing import Backing
-from stepwell._storage.catalog import Checkpoint
+from stepwell._storage.catalog import Checkpoint, Seal
 from stepwell._storage.engine import Engine
 from stepwell._storage.files import Files
 from stepwell._storage.layout import Tape
@@ -31,6 +31,9 @@ def flush(engine: Engine, closing: bool = False) -> None:
     if busy and not closing:
         _sync_data(engine)
     with engine.changing:
+        # The next run won't know of an append that was cut short, and of the rows that it left.
+        for slot in filter(engine.volume.appending, engine.catalog.entries if closing else ()):
+            engine.renew_salt(slot)
         _checkpoint(engine, {"dirty": False} if closing and engine.catalog.settings.dirty else {})
 
 
@@ -85,9 +88,10 @@ def heads_survived(engine: Engine) -> bool:
         return False
     for slot, entry in engine.catalog.entries.items():
         head = Checkpoint(*volume.checkpoint(slot))
-        if not volume.sound(slot) or head.next < max(entry.flushed.next, entry.first):
+        if not volume.sound(slot) or head.next < max(entry.flushed.next, entry.first, head.summed):
             return False
         if head.next > entry.flushed.next:
+            volume.touch(slot, True)
             ring = engine.backing(slot).ring
             ring.settle(priorities=False)
             start = max(ring.span()[0], entry.flushed.next, head.next - _SPOT_CHECK)
@@ -98,13 +102,11 @@ def heads_survived(engine: Engine) -> bool:
 
 def recover(engine: Engine) -> None:
     """Rebuilds the heads from the last flush, and keeps the later steps as far as their checksums hold."""
-    if not engine.files.frozen:
-        engine.log.scrub()
     changes: list[object] = []
     for slot, entry in engine.catalog.entries.items():
         head = _roll_forward(engine.backing(slot)) if entry.fields else Checkpoint()
         engine.volume.restore(slot, head, interrupted=True)
-        seals = [seal._replace(row=min(seal.row, head.next)) for seal in entry.seals]
+        seals = [Seal(min(seal.id, head.next), min(seal.row, head.next), seal.blob) for seal in entry.seals]
         changes.append(["set", slot, {"salts": entry.salted(head.next), "crashed": head.next, "seals": seals}])
     _checkpoint(engine, {"dirty": True}, changes)
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from stepwell import _native, _system
-from stepwell._errors import AlreadyExists, FileError, NotFound, damaged, os_errors
+from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
 from stepwell._storage.waiting import POLL_SECONDS, check_wait
 
 VERSION = 1
@@ -118,7 +118,7 @@ class Files:
 
     def _create(self, allowed: bool, start: Callable[[], None]) -> None:
         if self.size(self.locks) and not os.path.exists(self._name(_UNFINISHED)):
-            raise damaged(self.path, f"{DATA} is missing")
+            raise beyond_repair(self.path, f"{DATA} is missing")
         if not allowed or not os.fstat(self.locks).st_nlink:
             raise NotFound(f"there is no store at {self.path!r}.", errno.ENOENT)
         self._made[:0] = map(self._name, (DATA, *_NAMES[:3], _UNFINISHED))
@@ -146,7 +146,7 @@ class Files:
         raw = self.read(self.data, 0, _HEADER.size + 4).ljust(_HEADER.size + 4, b"\0")
         magic, version, self.uuid = _HEADER.unpack_from(raw)
         whole = magic == _MAGIC and zlib.crc32(raw[:-4]).to_bytes(4, "little") == raw[-4:]
-        if magic == _MAGIC and version > VERSION and (whole or not salvage):
+        if whole and version > VERSION:
             raise FileError(
                 f"store {self.path!r} has format version {version}, and this Stepwell reads up to {VERSION}. "
                 "Upgrade Stepwell.",

@@ -1,7 +1,8 @@
 """The catalog's files: a log of checksummed records, rewritten into the other file when it has grown.
 
 Every record is written twice, so that one bad spot loses nothing. A *generation* begins with records that
-describe the whole catalog, and counts only if the last of those, an empty one, is there.
+describe the whole catalog, and counts only if the last of those, an empty one, is there. Bytes between records
+mean nothing.
 """
 
 import json
@@ -17,8 +18,8 @@ from stepwell._storage.files import Files
 Record = list[Any]
 
 # After the magic and the checksum: the generation, a random number for this writing of it, the record's
-# number in it, and the size of the zlib-compressed JSON that follows.
-_HEADER = struct.Struct("<4sIIIII")
+# number in it, where its first copy begins, and the size of the zlib-compressed JSON that follows.
+_HEADER = struct.Struct("<4sIIIIII")
 _MAGIC = b"\xf5SWL"
 _MAX_RECORD = 64 << 20
 # Zeros are written ahead, so that a full disk can still take a flush, and a sync changes no metadata.
@@ -44,7 +45,7 @@ class Position:
 
 def encode(at: Position, record: Record) -> tuple[bytes, Position]:
     payload = zlib.compress(json.dumps(record, separators=(",", ":")).encode(), 1)
-    body = _HEADER.pack(_MAGIC, 0, at.generation, at.nonce, at.number, len(payload))[8:] + payload
+    body = _HEADER.pack(_MAGIC, 0, at.generation, at.nonce, at.number, at.offset, len(payload))[8:] + payload
     data = (_MAGIC + zlib.crc32(body).to_bytes(4, "little") + body) * 2
     return data, _after(at, record, at.offset + len(data), 0)
 
@@ -61,7 +62,7 @@ def beginning(files: Files, index: int) -> Position | None:
     """The start of the generation that a catalog file holds."""
     data = files.read(files.catalog(index), 0, files.size(files.catalog(index)))
     for offset in _candidates(data):
-        _, _, generation, nonce, number, _ = _HEADER.unpack_from(data, offset)
+        generation, nonce, number = _HEADER.unpack_from(data, offset)[2:5]
         if number == 0 and generation % 2 == index and _payload(data, offset):
             return Position(generation, nonce)
     return None
@@ -71,13 +72,12 @@ def read(files: Files, at: Position, end: int | None = None) -> Iterator[tuple[R
     """The records after `at`, for as long as they follow each other without a gap."""
     fd, base = files.catalog(at.generation), at.offset
     data = files.read(fd, base, max(0, min(files.size(fd), 2**32 if end is None else end) - base))
-    while found := _find(data, at.offset - base, at):
+    while found := _find(data, base, at):
         offset, payload = found
         size = _HEADER.size + len(payload)
-        first = offset == at.offset - base
-        whole = first and data[offset : offset + size] == data[offset + size : offset + 2 * size]
+        whole = data[offset : offset + size] == data[offset + size : offset + 2 * size]
         record = json.loads(zlib.decompressobj().decompress(payload, _MAX_RECORD))
-        at = _after(at, record, base + offset + (2 if first else 1) * size, not whole)
+        at = _after(at, record, base + offset + 2 * size, not whole)
         yield record, at
 
 
@@ -86,11 +86,13 @@ def _after(at: Position, record: Record, offset: int, flaws: int) -> Position:
     return replace(at, number=at.number + 1, offset=offset, start=start, flaws=at.flaws + flaws)
 
 
-def _find(data: bytes, start: int, at: Position) -> tuple[int, bytes] | None:
-    for offset in _candidates(data, start):
-        wanted = _HEADER.unpack_from(data, offset)[2:5] == (at.generation, at.nonce, at.number)
-        if wanted and (payload := _payload(data, offset)):
-            return offset, payload
+def _find(data: bytes, base: int, at: Position) -> tuple[int, bytes] | None:
+    """Where in `data`, which was read from `base` on, the next record begins; and a whole copy's payload."""
+    for offset in _candidates(data, at.offset - base):
+        _, _, generation, nonce, number, begins, _ = _HEADER.unpack_from(data, offset)
+        wanted = (generation, nonce, number) == (at.generation, at.nonce, at.number)
+        if wanted and at.offset <= begins <= base + offset and (payload := _payload(data, offset)):
+            return begins - base, payload
     return None
 
 

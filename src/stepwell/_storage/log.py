@@ -1,12 +1,12 @@
 """Keeps this process's catalog in step with the journal, and adds to the journal. All under the lock."""
 
+import dataclasses
 import enum
-import errno
 import zlib
 from collections.abc import Callable
 
 from stepwell import _native
-from stepwell._errors import Damaged, StoreFull, damaged
+from stepwell._errors import StoreFull, beyond_repair, damaged
 from stepwell._storage import journal
 from stepwell._storage.catalog import Catalog
 from stepwell._storage.files import PAGE, Files
@@ -24,16 +24,19 @@ class Word(enum.IntEnum):
     FREES = 2  # counts the records that let space go, so that a reader without the lock can tell
     DURABLE = 3  # how far the journal has been synced
     DURABLE_INVERSE = 4
-    COMPACTING = 5  # a new generation may be on disk without having been announced
+    UNSURE = 5  # a write or a sync of the journal was cut short, so only a new generation can be trusted
     TICKETS = 6  # the processes that have opened the store since it was last unused
     BOOT = 7  # the kernel whose page cache holds these heads
     FILE = 8  # the data file that they belong to
-    SYNC_FAILED = 9
+    SYNC_FAILED = 9  # of the data file
+    KEPT = 10  # the journal may be durable up to here, so the next record begins on a page of its own
 
 
 def write_first_generation(files: Files, catalog: Catalog) -> None:
     data, at = journal.encode_generation(0, catalog.dump())
-    _write(files, at, data.ljust(round_up(len(data) + HEADROOM, PAGE), b"\0"))
+    length = round_up(len(data) + HEADROOM, PAGE)
+    files.write(files.catalog(1), 0, bytes(length))
+    _write(files, at, data.ljust(length, b"\0"))
 
 
 def _write(files: Files, end: Position, data: bytearray) -> None:
@@ -77,7 +80,7 @@ class Log:
                 break
         durable, inverse = self._stored_word(Word.DURABLE), self._stored_word(Word.DURABLE_INVERSE)
         if not self.at.start:
-            raise Damaged(f"store {self._files.path!r} is damaged beyond repair: it has no catalog.", errno.EIO)
+            raise beyond_repair(self._files.path, "it has no catalog")
         return durable ^ inverse != _ALL_ONES or durable <= self.at.word
 
     def adopt(self) -> None:
@@ -85,15 +88,14 @@ class Log:
         if self._volume.get(Word.JOURNAL) != self.at.word or self._volume.get(Word.DURABLE) > self.at.word:
             self._volume.set(Word.DURABLE_INVERSE, self._volume.get(Word.DURABLE))
             self._volume.set(Word.JOURNAL, self.at.word)
+        self._volume.set(Word.KEPT, self.at.word)
         self._publish_locally(None)
 
-    def scrub(self) -> None:
-        """After a power loss: records that outlived an earlier, lost one must never follow its replacement."""
-        if self.at.flaws:
-            return self.compact()
-        fd = self._files.catalog(self.at.generation)
-        self._files.write(fd, self.at.offset, bytes(max(0, self._files.size(fd) - self.at.offset)))
-        self.sync()
+    def renew(self) -> None:
+        """After a crash: records that outlived an earlier, lost one must never follow its replacement."""
+        # The generation that is about to be overwritten may be the only durable one.
+        self._files.sync(self._files.catalog(self.at.generation))
+        self.compact()
 
     def commit(self, *operations: object, sync: bool = False, urgent: bool = False) -> None:
         """An `urgent` record frees or saves something, so it may use up the headroom."""
@@ -102,28 +104,30 @@ class Log:
         self._whole = False
         if any(operation[0] in ("keep", "drop") for operation in record):
             self._volume.set(Word.FREES, (self._volume.get(Word.FREES) + 1) & _ALL_ONES)
-        self._volume.set(Word.JOURNAL, at.word)
-        self.at = at
+        self._announce(at)
         if sync:
             self._note_durable()
         self._publish_locally(self.catalog.apply(record))
 
     def sync(self) -> None:
+        if self._volume.get(Word.UNSURE):
+            return self.compact()
+        # A failed sync leaves its pages marked clean, so that a later one would skip them.
+        self._volume.set(Word.UNSURE, 1)
         self._files.sync(self._files.catalog(self.at.generation))
+        self._volume.set(Word.UNSURE, 0)
         self._note_durable()
 
     def is_durable(self) -> bool:
-        return self._volume.get(Word.DURABLE) == self.at.word
+        return self._volume.get(Word.DURABLE) == self.at.word and not self._volume.get(Word.UNSURE)
 
     def compact(self) -> None:
         data, at = journal.encode_generation(self.at.generation + 1, self.catalog.dump())
-        self._extend(at.generation, len(data) + HEADROOM)
-        self._volume.set(Word.COMPACTING, 1)
+        self._extend(len(data))
+        self._volume.set(Word.UNSURE, 1)
         _write(self._files, at, data)
         self._whole = False
-        self._volume.set(Word.JOURNAL, at.word)
-        self._volume.set(Word.COMPACTING, 0)
-        self.at = at
+        self._announce(at)
         self._note_durable()
         self.catalog.space.settle()
         self._publish_locally(set())
@@ -149,34 +153,42 @@ class Log:
             self._files.write(self._files.heads, size, bytes(needed - size))
 
     def _append(self, record: Record, sync: bool, urgent: bool) -> Position:
-        if self._volume.get(Word.COMPACTING) or self.at.offset > self.at.start * 3 // 2 + (24 << 10):
+        if self._volume.get(Word.UNSURE) or self.at.offset > self.at.start * 3 // 2 + (24 << 10):
             try:
                 self.compact()
             except StoreFull:
-                if not urgent or self._volume.get(Word.COMPACTING):
+                if not urgent or self._volume.get(Word.UNSURE):
                     raise
-        data, at = journal.encode(self.at, record)
+        # Should the disk destroy the page that it is writing, no durable record goes with it.
+        offset = round_up(self.at.offset, PAGE) if self._volume.get(Word.KEPT) == self.at.word else self.at.offset
+        data, at = journal.encode(dataclasses.replace(self.at, offset=offset), record)
         fd = self._files.catalog(at.generation)
         try:
-            self._extend(at.generation, at.offset + (0 if urgent else HEADROOM))
+            self._extend(at.offset + (0 if urgent else HEADROOM))
         except StoreFull:
             if self.at.offset == self.at.start:
                 raise
             self.compact()
             return self._append(record, sync, urgent)
-        self._files.write(fd, self.at.offset, data)
+        self._volume.set(Word.UNSURE, 1)
+        self._files.write(fd, offset, data)
         if sync:
             self._files.sync(fd)
         return at
 
-    def _extend(self, generation: int, length: int) -> None:
-        fd = self._files.catalog(generation)
-        size = self._files.size(fd)
-        if length <= size:
-            return
-        if round_up(length, PAGE) - size > self._room():
-            raise _catalog_full(self._files, self.catalog)
-        self._files.write(fd, size, bytes(round_up(length, PAGE) - size))
+    def _announce(self, at: Position) -> None:
+        self._volume.set(Word.JOURNAL, at.word)
+        self._volume.set(Word.UNSURE, 0)
+        self.at = at
+
+    def _extend(self, length: int) -> None:
+        """Both files, so that a full disk still has room for the next generation."""
+        for fd in map(self._files.catalog, (0, 1)):
+            if length <= (size := self._files.size(fd)):
+                continue
+            if round_up(length, PAGE) - size > self._room():
+                raise _catalog_full(self._files, self.catalog)
+            self._files.write(fd, size, bytes(round_up(length, PAGE) - size))
 
     def _room(self) -> int:
         """What the budget has left for the catalog and the heads."""
@@ -204,6 +216,7 @@ class Log:
         self._volume.caught_up(self.at.word, self.catalog.settings.flushes % (2**32 - 1))
 
     def _note_durable(self) -> None:
+        self._volume.set(Word.KEPT, self.at.word)
         self._volume.set(Word.DURABLE, self.at.word)
         self._volume.set(Word.DURABLE_INVERSE, self.at.word ^ _ALL_ONES)
 

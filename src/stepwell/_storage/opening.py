@@ -67,6 +67,7 @@ def close_engine(engine: Engine) -> None:
     """The last user to leave marks the store as whole, if it is allowed to write."""
     try:
         if not engine.files.frozen and not engine.files.temporary:
+            engine.volume.part_from_children()
             with engine.files.gate():
                 engine.files.sign_gate()
                 if engine.volume.alone():
@@ -94,6 +95,8 @@ def _take_over(engine: Engine, options: Options) -> None:
         log.catalog.settings.dirty = True
     engine.salvaged += ["its header was rewritten"] * files.salvaged
     _check_length(engine, options)
+    if volume.get(Word.BOOT) != durability.identity(files)[0]:
+        volume.set(Word.SYNC_FAILED, 0)
     in_step = volume.get(Word.JOURNAL) == log.at.word
     if (size := files.size(files.heads)) < heads_size(log.catalog.slot_count) and not files.frozen:
         files.write(files.heads, size, bytes(heads_size(log.catalog.slot_count) - size))
@@ -101,8 +104,8 @@ def _take_over(engine: Engine, options: Options) -> None:
     with engine.changing:
         if not (log.catalog.settings.dirty and in_step and durability.heads_survived(engine)):
             volume.set(Word.FILE, 0)
-            volume.set(Word.COMPACTING, 0)
-            volume.set(Word.SYNC_FAILED, 0)
+            if not files.frozen and (log.catalog.settings.dirty or (log.at.flaws and not in_step)):
+                log.renew()
             if log.catalog.settings.dirty:
                 durability.recover(engine)
             else:
@@ -131,11 +134,10 @@ def _check_length(engine: Engine, options: Options) -> None:
         with os_errors("extend store", files.path):
             os.ftruncate(files.data, length)
     # A power loss, or a sparse copy such as `cp` makes, leaves holes where blocks were reserved.
-    used = sum(entry.size for entry in catalog.entries.values())
-    if engine.reserves and (size < length or os.fstat(files.data).st_blocks * 512 < used):
-        for entry in catalog.entries.values():
-            for piece in (piece for extents in entry.tapes.values() for piece in extents.pieces()):
-                files.allocate(*piece, reserve=True)
+    familiar = (engine.volume.get(Word.BOOT), engine.volume.get(Word.FILE)) == durability.identity(files)
+    if engine.reserves and (not familiar or os.fstat(files.data).st_blocks * 512 < length):
+        for piece in catalog.space.taken():
+            files.allocate(*piece, reserve=True)
 
 
 def _check_disk(engine: Engine, disk: int) -> None:

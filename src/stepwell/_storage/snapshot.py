@@ -29,15 +29,18 @@ class Snapshot:
 
     def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
         """`select()` names the slots to copy, and `sampler()` the random state. Both run under the lock."""
+        unfinished = self._files.path
         try:
             with self._files.opening(True, False, False, lambda: self._copy(engine, select, sampler)):
                 self._files.close()
             with os_errors("create", self._path):
                 self._refuse_existing()
                 os.rename(self._files.path, self._path)
+                unfinished = self._path
                 sync_folder(os.path.dirname(self._path))
+                unfinished = self._files.path
         finally:
-            shutil.rmtree(self._files.path, ignore_errors=True)
+            shutil.rmtree(unfinished, ignore_errors=True)
 
     def _refuse_existing(self) -> None:
         if os.path.lexists(self._path):
@@ -64,7 +67,8 @@ class Snapshot:
         model = Catalog()
         model.apply([["table", backing.slot, backing.entry.dump()], *release.trim(backing, 0)[0]])
         entry = model.entries[backing.slot]
-        entry.flushed = head
+        # Rows of a refused append may lie just past the head, and be copied with it.
+        entry.flushed, entry.salts = head, entry.salted(head.next)
         ends, buffer = backing.ends(head), memoryview(bytearray(256 << 10))
         for tape, extents in entry.tapes.items():
             start, offset = extents.start, self._catalog.space.length

@@ -92,6 +92,14 @@ class Space:
     def free_bytes(self) -> int:
         return sum(size for _, size in self.free)
 
+    def taken(self) -> Iterator[Piece]:
+        """The runs that are neither free nor pending."""
+        at = PAGE
+        for offset, size in (*sorted(self.free + self.pending), (self.length, 0)):
+            if offset > at:
+                yield at, offset - at
+            at = offset + size
+
     def take(self, offset: int, size: int) -> None:
         if size <= 0:
             raise ValueError("an extent is empty")
