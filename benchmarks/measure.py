@@ -1,6 +1,7 @@
 """Timing in turns, and the rows of the report."""
 
 import contextlib
+import math
 import os
 import shutil
 import statistics
@@ -19,16 +20,18 @@ Key = TypeVar("Key")
 def in_turns(calls: Mapping[Key, Callable[[], Any]], repeats: int, rounds: int = 15) -> dict[Key, float]:
     """The median, over the rounds, of each call's mean seconds. A first round warms up, and isn't counted.
 
-    Each result is held until the next is there, as a training loop holds its batch.
+    Each result is held until the next is there, as a training loop holds its batch. A call that took over a
+    tenth of a second for its repeats gets fewer.
     """
     times: dict[Key, list[float]] = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
+            count = min(repeats, math.ceil(0.1 / times[name][-1])) if times[name] else repeats
             held = call()
             start = time.perf_counter()
-            for _ in range(repeats):
+            for _ in range(count):
                 held = call()
-            times[name].append((time.perf_counter() - start) / repeats)
+            times[name].append((time.perf_counter() - start) / count)
             del held
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 

@@ -23,7 +23,7 @@ def priorities() -> Iterator[Row]:
             "Stepwell": lambda: ours.buffer.set_priorities(ours.buffer.sample(256), errors),
             "cpprb": lambda: theirs.update_priorities(theirs.sample(256)["indexes"], errors),
             "TorchRL": lambda: torchrl.update_priority(
-                torchrl.sample(256, return_info=True)[1]["index"], torch.from_numpy(errors)
+                torchrl.sample(256, return_info=True)[1]["index"], torch.from_numpy(errors).float()
             ),
         }
         with ours.store:
@@ -57,7 +57,7 @@ def sequences() -> Iterator[Row]:
     steps, size = data.vectors(1_000_000), 1_000_000
     errors = np.random.default_rng(0).exponential(size=64)
     # TorchRL has no stride, and takes a priority for each step of a slice.
-    each_step = torch.from_numpy(errors.repeat(80))
+    each_step = torch.from_numpy(errors.repeat(80)).float()
     sampler = PrioritizedSliceSampler(size, 0.6, 0.4, slice_len=80, end_key="done")
     theirs = TorchRL(size, sampler=sampler).fill([_slices(steps)]).buffer
     with scratch() as folder:

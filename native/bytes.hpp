@@ -47,16 +47,28 @@ const u8* bytes_of(const T& value) {
     return reinterpret_cast<const u8*>(&value);
 }
 
-// A call to memcpy costs more than copying a scalar.
+// A call to memcpy costs more than copying a scalar or a short vector.
 inline void copy_small(u8* to, const u8* from, size_t size) {
+    const auto ends = [&](size_t part) { std::memcpy(to, from, part), std::memcpy(to + size - part, from + size - part, part); };
     if (size == 1)
         *to = *from;
-    else if (size == 4)
-        std::memcpy(to, from, 4);
-    else if (size == 8)
-        std::memcpy(to, from, 8);
+    else if (size - 4 <= 4)
+        ends(4);
+    else if (size - 8 <= 8)
+        ends(8);
+    else if (size - 16 <= 16)
+        ends(16);
+    else if (size - 32 <= 32)
+        ends(32);
+    else if (size - 64 <= 64)
+        ends(64);
     else if (size)
         std::memcpy(to, from, size);
+}
+
+inline void prefetch_lines(const u8* data, size_t size) {
+    for (uintptr_t at = uintptr_t(data) & ~uintptr_t(63); at < uintptr_t(data) + size; at += 64)
+        __builtin_prefetch(reinterpret_cast<const void*>(at));
 }
 
 // Scratch space that only ever grows, and to no more than was asked for.

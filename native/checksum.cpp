@@ -38,6 +38,10 @@ struct Portable {
 
 template <class Crc>
 u32 run(u32 a, const u8* data, size_t size) {
+    if (size < 8) {
+        for (; size; ++data, --size) a = Crc::byte(a, *data);
+        return a;
+    }
     if (size >= 256) {
         const size_t lane = size / 24 * 8;
         u32 b = 1, c = 2;
@@ -49,10 +53,13 @@ u32 run(u32 a, const u8* data, size_t size) {
         a = Crc::word(Crc::word(a, u64(b) << 32), u64(c) << 32);
         data += 3 * lane;
         size -= 3 * lane;
+        if (!size) return a;
     }
-    for (; size >= 8; data += 8, size -= 8) a = Crc::word(a, load<u64>(data));
-    for (; size; ++data, --size) a = Crc::byte(a, *data);
-    return a;
+    for (; size > 8; data += 8, size -= 8) a = Crc::word(a, load<u64>(data));
+    // The last 1 to 8 bytes in one step: zeros fed to a zero register leave it zero.
+    const size_t unused = 64 - 8 * size;
+    const u64 tail = load<u64>(data + size - 8) >> unused;
+    return Crc::word(0, (tail ^ a) << unused) ^ u32(u64(a) >> 1 >> (63 - unused));
 }
 
 #ifdef STEPWELL_X86

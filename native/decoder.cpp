@@ -24,7 +24,7 @@ void Decoder::prepare(size_t frame_size, u32 count) {
         parents_.assign(std::min<size_t>(61, PARENT_CACHE / frame_size), {});
     if (frame_size == frame_size_ && count + 1 == slot_count_) return;
     slot_count_ = 0;
-    stride_ = (frame_size + PATCH_OVERRUN + 63) / 64 * 64;
+    stride_ = (frame_size + 63) / 64 * 64;
     u8* start = scratch(slot_bytes_, (count + 1) * stride_ + 64);
     aligned_ = start + -reinterpret_cast<uintptr_t>(start) % 64;
     scratch(parent_bytes_, parents_.size() * frame_size);
@@ -42,7 +42,7 @@ Decoder::Slot* Decoder::find(u64 at) {
 bool Decoder::read_raw(Cursor& blobs, u64 at, bool is_parent, Slot* slot) {
     const size_t index = parents_.empty() ? 0 : (at * 0x9E3779B97F4A7C15 >> 32) % parents_.size();
     Parent* parent = is_parent && !parents_.empty() ? &parents_[index] : nullptr;
-    u8* const to = parent ? parent_bytes_.data() + index * frame_size_ : bytes(slot);
+    u8* const to = parent ? parent_bytes_.data() + index * frame_size_ : slot->bytes;
     if (parent && parent->owner == owner_ && parent->at == at) {
         slot->frame = Frame::raw(at, parent->hash);
     } else {
@@ -51,12 +51,13 @@ bool Decoder::read_raw(Cursor& blobs, u64 at, bool is_parent, Slot* slot) {
         slot->frame = Frame::raw(at, checksum(1, to, frame_size_));
         if (parent) *parent = {owner_, at, slot->frame.hash};
     }
-    if (parent) std::memcpy(bytes(slot), to, frame_size_);
+    if (parent) std::memcpy(slot->bytes, to, frame_size_);
     value_.end = std::max(value_.end, at + frame_size_);
     return true;
 }
 
-Decoder::Slot* Decoder::resolve(Cursor& blobs, Link link) {
+// The frame ends up at `to`, or if that is null, wherever is cheapest.
+Decoder::Slot* Decoder::resolve(Cursor& blobs, Link link, u8* to) {
     struct {
         u64 at, header, literals, ops;
     } chain[MAX_DEPTH];
@@ -74,14 +75,15 @@ Decoder::Slot* Decoder::resolve(Cursor& blobs, Link link) {
         chain[depth++] = {link.at, u64(at - start), literals, ops};
         link = follow(link.at, code);
     }
-    if (known && !depth) return known;
+    if (known && !depth) {
+        if (to) known->bytes = static_cast<u8*>(std::memcpy(to, known->bytes, frame_size_));
+        return known;
+    }
 
     Slot* slot = std::min_element(slots_, slots_ + slot_count_, [](auto& a, auto& b) { return a.used < b.used; });
-    if (known && known != slot) {
-        slot->frame = known->frame;
-        std::memcpy(bytes(slot), bytes(known), frame_size_);
-    }
-    slot->used = 0;
+    if (!to) to = aligned_ + (slot - slots_) * stride_;
+    if (known && known->bytes != to) std::memcpy(to, known->bytes, frame_size_);
+    *slot = {known ? known->frame : Frame{}, 0, to};
     if (!known && !read_raw(blobs, link.at, depth > 0, slot)) return nullptr;
     while (depth--) {
         const auto& patch = chain[depth];
@@ -89,7 +91,7 @@ Decoder::Slot* Decoder::resolve(Cursor& blobs, Link link) {
         const u8* record = blobs.get(patch.at, size, 0, GUESS);
         if (!record) return nullptr;
         slot->frame = slot->frame.patched(patch.at, size, checksum(slot->frame.hash, record, size));
-        apply_patch(record + patch.header, patch.literals, patch.ops, bytes(slot), frame_size_);
+        apply_patch(record + patch.header, patch.literals, patch.ops, slot->bytes, frame_size_);
         value_.end = std::max(value_.end, patch.at + size);
     }
     return slot;
@@ -110,17 +112,18 @@ bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahe
     value_.end = ref.at + (at - start);
 
     prepare(size / count, stack.count);
+    const bool in_place = to && count * run == size;
     const u8* frames[MAX_STACK];
     for (u32 age = 0; age < count; ++age) {
-        Slot* slot = resolve(blobs, links[age]);
+        Slot* slot = resolve(blobs, links[age], in_place ? to + stack.place(age) * run : nullptr);
         if (!slot) return false;
         slot->used = ++clock_;
         value_.frames[age] = slot->frame;
-        frames[stack.place(age)] = bytes(slot);
+        frames[stack.place(age)] = slot->bytes;
         sum = checksum(sum, bytes_of(slot->frame.hash), 4);
     }
     if (sum != ref.sum) damaged("a frame's checksum is wrong");
-    if (to) stack.join(frames, size, to);
+    if (to && !in_place) stack.join(frames, size, to);
     return true;
 }
 

@@ -40,7 +40,8 @@ struct Value {
 
 class Decoder {
 public:
-    // Decoded frames are kept until the next call, and raw parents for as long as `owner` is the same.
+    // Decoded frames are kept until the next call, and raw parents for as long as `owner` is the same. A
+    // frame may be kept where it was decoded to, so `begin` must come between two uses of one destination.
     void begin(u64 owner);
     void forget_parents() { parents_.clear(); }
     // Returns false if the bytes are cold. `ahead` bytes past the value will be wanted next.
@@ -52,6 +53,7 @@ private:
     struct Slot {
         Frame frame;
         u64 used = 0;  // 0 if empty
+        u8* bytes = nullptr;
     };
     struct Parent {
         u64 owner = 0, at = 0;
@@ -64,9 +66,8 @@ private:
 
     static Link follow(u64 from, u64 code);
     void prepare(size_t frame_size, u32 count);
-    u8* bytes(const Slot* slot) { return aligned_ + (slot - slots_) * stride_; }
     Slot* find(u64 at);
-    Slot* resolve(Cursor& blobs, Link link);
+    Slot* resolve(Cursor& blobs, Link link, u8* to);
     bool read_raw(Cursor& blobs, u64 at, bool is_parent, Slot* slot);
 
     Value value_;

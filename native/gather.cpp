@@ -3,7 +3,8 @@
 namespace stepwell {
 namespace {
 
-constexpr size_t PREFETCH_AHEAD = 8;
+// Rows are fetched this many samples ahead, and the frames that they name that many.
+constexpr size_t ROWS_AHEAD = 16, FRAMES_AHEAD = 1;
 constexpr size_t RUN_BYTES = 64 << 10;
 // Rows, frames, their bases. What is still cold after that is waited for.
 constexpr int COLD_ROUNDS = 4;
@@ -14,7 +15,11 @@ Plan::Plan(const Layout& layout, std::vector<Output> wanted) : outputs(std::move
     for (size_t i = 0; i < outputs.size(); ++i) {
         const Kind kind = layout.fields.at(outputs[i].field).kind;
         if (kind != FRAMED && outputs[i].role != SUM) (kind == RAGGED ? ragged : small).push_back(i);
+        const Field& field = layout.fields[outputs[i].field];
+        if ((kind == INLINE || kind == CARRIED) && outputs[i].role == FIRST)
+            copies.push_back({field.offset, field.size, kind == CARRIED});
     }
+    plain = copies.size() == outputs.size() && (layout.terminated < 0 || layout.fields[layout.terminated].kind == INLINE);
     for (const Channel& channel : layout.framed) {
         std::vector<size_t> members;
         for (const int field : {channel.field, channel.successor})
@@ -111,7 +116,7 @@ bool Gatherer::transition() {
         const Field& field = layout.fields[layout.terminated];
         const u8* terminated = reader.small(last, field);
         if (!terminated) return false;
-        request.discounts[sample_] = field.number(terminated) != 0 ? 0 : weight;
+        request.set_discount(sample_, field.number(terminated) != 0 ? 0 : weight);
     }
     request.episodes[sample_] = i64(first.episode());
     request.ts[sample_] = i64(first.t());
@@ -172,13 +177,18 @@ bool Gatherer::sequence() {
     return true;
 }
 
-void Gatherer::prefetch(size_t sample) const {
-    const View& view = source(sample).view;
-    const u64 width = view.layout().width, id = request_->anchors[sample];
-    view.tape(ROWS).prefetch(view.file(), id * width, std::min<u64>(width, 512));
-    if (const size_t size = view.layout().carry_size)
-        view.tape(ROWS).prefetch(view.file(), (id - view.gap) * width + view.layout().carry_offset,
-                                 std::min<u64>(size, 512));
+// The row hasn't been verified yet, which a hint can do without.
+void Gatherer::prefetch_frames(size_t sample, const u8* row) const {
+    const auto& [view, plan] = source(sample);
+    const Tape& blobs = view.tape(BLOBS);
+    const auto ref = [&, &view = view, plan = plan](size_t output) {
+        return Ref::from(row + view.layout().fields[plan->outputs[output].field].offset, blobs.start());
+    };
+    for (const auto& channel : plan->channels) {
+        const Ref first = ref(channel.front());
+        const u64 start = first.at - first.size;
+        blobs.prefetch(view.file(), start, std::min<u64>(ref(channel.back()).at + 16 - start, 4096));
+    }
 }
 
 bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
@@ -202,21 +212,38 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
     }
 }
 
-void Gatherer::gather(const std::vector<Source>& sources, Request& request, size_t start, size_t stop) {
+size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards) {
     sources_ = &sources, request_ = &request, source_ = nullptr;
-    std::vector<std::pair<size_t, u32>> cold;
-    for (size_t i = start; i < std::min(stop, start + PREFETCH_AHEAD); ++i) prefetch(i);
-    for (size_t i = start; i < stop; ++i) {
-        if (i + PREFETCH_AHEAD < stop) prefetch(i + PREFETCH_AHEAD);
-        if (!attempt(i, stop - start == 1 ? Patience::ENDLESS : 0)) cold.emplace_back(i, reader.patience.reads);
+    std::vector<Miss> cold;
+    const size_t count = request.count;
+    const bool single_steps = request.transitions && request.length == 1;
+    const auto nth = [&](size_t turn) { return backwards ? count - 1 - turn : turn; };
+    Spot spots[ROWS_AHEAD];
+    for (size_t turn = 0; turn < std::min(count, ROWS_AHEAD); ++turn) spots[turn] = locate(nth(turn));
+    size_t turn = 0;
+    for (size_t taken; (taken = claims.taken.fetch_add(claims.at_a_time)) < count;) {
+        for (const size_t stop = turn + std::min(claims.at_a_time, count - taken); turn < stop; ++turn) {
+            const Spot spot = spots[turn % ROWS_AHEAD];
+            if (turn + ROWS_AHEAD < count) spots[turn % ROWS_AHEAD] = locate(nth(turn + ROWS_AHEAD));
+            if (single_steps && copy_plain(nth(turn), spot)) continue;
+            if (const u8* row = spots[(turn + FRAMES_AHEAD) % ROWS_AHEAD].row; row && turn + FRAMES_AHEAD < count)
+                prefetch_frames(nth(turn + FRAMES_AHEAD), row);
+            if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0)) cold.emplace_back(nth(turn), reader.patience.reads);
+        }
     }
+    retry(cold);
+    return turn;
+}
+
+void Gatherer::retry(std::vector<Miss>& cold) {
     for (int round = 1; !cold.empty(); ++round) {
         size_t left = 0;
         for (const auto& [sample, reads] : cold) {
             // Where every read has to be taken for cold, more rounds would cost warm data too much.
-            const int rounds = source(sample).view.file().can_probe_cache() ? COLD_ROUNDS : 2;
-            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS))
-                cold[left++] = {sample, reader.patience.reads};
+            const View& view = source(sample).view;
+            const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
+            reader.decoder.begin(source_->view.ring->serial);
+            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS)) cold[left++] = {sample, reader.patience.reads};
         }
         cold.resize(left);
     }

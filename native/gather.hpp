@@ -20,6 +20,13 @@ struct Plan {
     std::vector<Output> outputs;
     std::vector<size_t> small, ragged;          // indexes of outputs
     std::vector<std::vector<size_t>> channels;  // framed ones, with X before next_X
+
+    struct Copy {
+        size_t offset, size;
+        bool carried;
+    };
+    bool plain;                // whether every output lies in rows
+    std::vector<Copy> copies;  // and if so, where
 };
 
 struct Request {
@@ -37,8 +44,12 @@ struct Request {
     // One for each step of each window, or for each transition; any can be null.
     i64 *ids = nullptr, *episodes = nullptr, *ts = nullptr;
     u8 *opens = nullptr, *closes = nullptr;
-    double* discounts = nullptr;
+    u8* discounts = nullptr;
+    size_t discount_size = 0;  // of a float or a double
 
+    void set_discount(size_t sample, double value) const {
+        discount_size == 4 ? store(discounts + 4 * sample, float(value)) : store(discounts + 8 * sample, value);
+    }
     u64 positions() const { return transitions ? 1 : before + length; }
 };
 
@@ -47,10 +58,16 @@ struct Source {
     const Plan* plan = nullptr;
 };
 
+// Two gatherers can share a request: they start from its two ends, and claim samples until they meet.
+struct alignas(64) Claims {
+    std::atomic<size_t> taken{0};
+    size_t at_a_time = 1;
+};
+
 class Gatherer {
 public:
-    // Does the samples from `start` to `stop`. A failure names its table.
-    void gather(const std::vector<Source>& sources, Request& request, size_t start, size_t stop);
+    // Returns how many samples it did. A failure names its table.
+    size_t gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards);
 
     Reader reader;
 
@@ -61,8 +78,18 @@ private:
         bool first, last;
     };
 
+    using Miss = std::pair<size_t, u32>;  // a sample, and the read that found its bytes cold
+    // A sample's row in the mapping, and where its carried block most likely is. Either can be null.
+    struct Spot {
+        const u8 *row = nullptr, *carried = nullptr;
+    };
+
     const Source& source(size_t sample) const { return (*sources_)[request_->sources ? request_->sources[sample] : 0]; }
-    void prefetch(size_t sample) const;
+    Spot locate(size_t sample) const;
+    // Returns false at anything unusual, damage included, and leaves that to `attempt`.
+    bool copy_plain(size_t sample, Spot spot) const;
+    void prefetch_frames(size_t sample, const u8* row) const;
+    void retry(std::vector<Miss>& cold);
     bool attempt(size_t sample, u32 allowed_reads);
     bool transition();
     bool sequence();

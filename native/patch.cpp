@@ -45,18 +45,20 @@ void run(const u8* literal, size_t literals, size_t ops, u8* frame, size_t size)
     for (const u8* op = literal_end; op < end; op += 2) {
         at += op[0];
         const unsigned mask = op[1];
-        if (at >= size) damaged("a patch runs past its frame");
         if (__builtin_expect(mask != 0, 1)) {
             const u8* const after = literal + __builtin_popcount(mask);
             if (after > literal_end) damaged("a patch runs out of bytes");
-            if (end - literal >= 8)
+            if (__builtin_expect(at + 8 <= size && end - literal >= 8, 1))
                 Unit::merge(frame + at, literal, mask);
-            else
+            else if (at + 31 - __builtin_clz(mask) < size)
                 Portable::merge(frame + at, literal, mask);
+            else
+                damaged("a patch runs past its frame");
             literal = after;
             at += 8;
             continue;
         }
+        if (at >= size) damaged("a patch runs past its frame");
         const u64 code = take_varint(literal, literal_end), count = code >> 1;
         if (count > size - at || (code & 1 && literal == literal_end)) damaged("a fill runs past its frame");
         if (code & 1) std::memset(frame + at, *literal++, count);

@@ -10,9 +10,6 @@
 
 namespace stepwell {
 
-// A frame that is patched needs this much writable room after its end.
-constexpr size_t PATCH_OVERRUN = 8;
-
 struct Patch {
     Bytes literal_bytes, op_bytes;
     size_t literals = 0, ops = 0;

@@ -40,8 +40,7 @@ struct Tape {
     }
 
     void prefetch(const DataFile& file, u64 at, u64 size) const {
-        if (const u8* data = peek(file, at, size))
-            for (u64 i = 0; i < size + 63; i += 64) __builtin_prefetch(data + std::min(i, size - 1));
+        if (const u8* data = peek(file, at, size)) prefetch_lines(data, size);
     }
 
     bool read(DataFile& file, u64 at, u64 size, u8* to, bool wait = true) const {
@@ -78,45 +77,54 @@ public:
         file_ = &file, tape_ = &tape, patience_ = &patience;
         forget();
     }
-    void forget() {
-        for (Window& window : windows_) window.size = 0;
-    }
+    void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }
     const Tape& tape() const { return *tape_; }
 
     // Valid until the next call; null if the bytes are cold. A read of the file also takes in
     // `before` and `after` bytes that are expected to be wanted next.
     const u8* get(u64 at, u64 size, u64 before = 0, u64 after = 0) {
         const bool wait = patience_->next_may_wait();
-        for (const Window& window : windows_)
-            if (at - window.at < window.size && size <= window.size - (at - window.at))
-                return window.bytes.data() + (at - window.at);
-        if (const u8* data = tape_->peek(*file_, at, size)) return data;
-        if (!tape_->holds(at, size)) damaged("an address lies outside its tape");
-        before = std::min({before, MAX_AROUND, at - tape_->start()});
-        after = std::min({after, MAX_AROUND, tape_->end() - at - size});
-        Window& window = windows_[turn_ ^= 1];
-        window.size = 0;
-        u8* data = scratch(window.bytes, before + size + after + 1);
-        if (!tape_->read(*file_, at - before, before + size + after, data, wait)) return nullptr;
-        window.at = at - before;
-        window.size = before + size + after;
-        return data + before;
+        const u8* data = at_hand(at, size);
+        return data ? data : fetch(at, size, before, after, wait);
     }
 
     // Returns false if the bytes are cold.
     bool copy(u64 at, u64 size, u8* to) {
         const bool wait = patience_->next_may_wait();
-        for (const Window& window : windows_)
-            if (at - window.at < window.size && size <= window.size - (at - window.at))
-                return std::memcpy(to, window.bytes.data() + (at - window.at), size);
-        return tape_->read(*file_, at, size, to, wait);
+        const u8* data = at_hand(at, size);
+        return data ? bool(std::memcpy(to, data, size)) : tape_->read(*file_, at, size, to, wait);
     }
 
 private:
-    struct Window {
+    // The two windows come first, then the part of the mapping that was used last.
+    static constexpr int MAPPED = 2;
+    struct Span {
         u64 at = 0, size = 0;
-        Bytes bytes;
-    } windows_[2];
+        const u8* data = nullptr;
+    };
+
+    const u8* at_hand(u64 at, u64 size) const {
+        for (const int i : {MAPPED, 0, 1})
+            if (const Span& span = spans_[i]; at - span.at < span.size && size <= span.size - (at - span.at))
+                return span.data + (at - span.at);
+        return nullptr;
+    }
+
+    __attribute__((noinline)) const u8* fetch(u64 at, u64 size, u64 before, u64 after, bool wait) {
+        if (!tape_->holds(at, size)) damaged("an address lies outside its tape");
+        before = std::min({before, MAX_AROUND, at - tape_->start()});
+        after = std::min({after, MAX_AROUND, tape_->end() - at - size});
+        const u64 start = at - before, length = before + size + after;
+        if (const u8* data = tape_->peek(*file_, start, length)) return (spans_[MAPPED] = {start, length, data}).data + before;
+        if (const u8* data = tape_->peek(*file_, at, size)) return data;
+        spans_[turn_ ^= 1] = {};
+        u8* data = scratch(windows_[turn_], length + 1);
+        if (!tape_->read(*file_, start, length, data, wait)) return nullptr;
+        return (spans_[turn_] = {start, length, data}).data + before;
+    }
+
+    Span spans_[3];
+    Bytes windows_[2];
     int turn_ = 0;
     DataFile* file_ = nullptr;
     const Tape* tape_ = nullptr;

@@ -1,17 +1,18 @@
 #include "tree.hpp"
 
+#include <utility>
+
 namespace stepwell {
 
+static double sum8(const double* m) { return ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7])); }
+
 i64 pick(const double* masses, size_t count, double& point) {
+    double starts[FAN], sum = 0;
     i64 chosen = -1;
-    double sum = 0, before = 0;
-    for (size_t i = 0; i < count; ++i) {
-        const bool reached = (sum <= point) & (masses[i] > 0);
-        chosen = reached ? i64(i) : chosen;
-        before = reached ? sum : before;
-        sum += masses[i];
-    }
-    point -= before;
+    for (size_t i = 0; i < count; sum += masses[i++]) chosen += (starts[i] = sum) <= point;
+    // Rounding can carry a point past the last child that has any mass.
+    while (chosen >= 0 && !(masses[chosen] > 0)) --chosen;
+    if (chosen >= 0) point -= starts[chosen];
     return chosen;
 }
 
@@ -24,23 +25,35 @@ void Tree::nodes(int level, u64 first, u64 count, Node* to) {
     for (u64 i = 0; i < count; ++i) to[i] = {masses[i], head_.updates};
 }
 
-// The children's masses, and the sums of each eight.
-double Tree::children(int level, u64 index, double* masses, double* groups) {
-    if (level == 1) {
-        leaves(index * FAN, FAN, masses);
-    } else {
-        Node below[FAN];
-        nodes(level - 1, index * FAN, FAN, below);
-        for (u64 i = 0; i < FAN; ++i) masses[i] = below[i].sum;
+template <size_t STRIDE>
+static void sum_groups(const u8* children, double* groups) {
+    for (int i = 0; i < 8; ++i, children += 8 * STRIDE) {
+        double masses[8];
+        for (int j = 0; j < 8; ++j) masses[j] = load<double>(children + j * STRIDE);
+        groups[i] = sum8(masses);
     }
-    const auto sum8 = [](const double* m) { return ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7])); };
-    for (int i = 0; i < 8; ++i) groups[i] = sum8(masses + 8 * i);
-    return sum8(groups);
+}
+
+void Tree::read(int level, u64 index, Children& children) {
+    children.stride = stride(level);
+    const Tape& tape = view_.tape(MASSES + level - 1);
+    const u64 size = FAN * children.stride;
+    if (!(children.bytes = tape.peek(view_.file(), index * size, size))) {
+        tape.read(view_.file(), index * size, size, children.buffer);
+        children.bytes = children.buffer;
+    }
+    (level == 1 ? sum_groups<8> : sum_groups<sizeof(Node)>)(children.bytes, children.groups);
+    children.sum = sum8(children.groups);
+}
+
+double Tree::sum_of_children(int level, u64 index) {
+    Children children;
+    read(level, index, children);
+    return children.sum;
 }
 
 void Tree::recompute(int level, u64 index) {
-    double masses[FAN], groups[8];
-    view_.put(MASSES + level, index * sizeof(Node), Node{children(level, index, masses, groups), head_.updates});
+    view_.put(MASSES + level, index * sizeof(Node), Node{sum_of_children(level, index), head_.updates});
 }
 
 bool Tree::agree(double priority, double its_mass) const {
@@ -146,18 +159,26 @@ bool Tree::descend(const double* uniform, size_t count, i64* ids, double* masses
         points[i] = point - starts[at], levels[i] = pieces[at].level, ids[i] = i64(pieces[at].index),
         masses[i] = pieces[at].node.sum;
     }
+    // The nodes at the top are few, and many draws pass through each.
+    constexpr size_t KEPT = 4, AHEAD = 6;
+    Children kept[KEPT];
     for (int level = LEVELS; level; --level) {
+        i64 indexes[KEPT] = {-1, -1, -1, -1};
+        const u64 size = FAN * stride(level);
         for (size_t i = 0; i < count; ++i) {
-            if (level == 1 && i + 4 < count && levels[i + 4])
-                view_.tape(MASSES).prefetch(view_.file(), ids[i + 4] * FAN * 8, FAN * 8);
+            if (level == 1 && i + AHEAD < count && levels[i + AHEAD])
+                view_.tape(MASSES).prefetch(view_.file(), ids[i + AHEAD] * size, size);
             if (levels[i] < level) continue;
-            double below[FAN], groups[8];
-            if (children(level, ids[i], below, groups) != masses[i]) return false;
-            const i64 group = pick(groups, 8, points[i]),
-                      child = group < 0 ? -1 : pick(below + 8 * group, 8, points[i]);
+            Children& children = kept[ids[i] % KEPT];
+            if (std::exchange(indexes[ids[i] % KEPT], ids[i]) != ids[i]) read(level, ids[i], children);
+            const i64 group = pick(children.groups, 8, points[i]);
+            if (children.sum != masses[i] || group < 0) return false;
+            double below[8];
+            for (int j = 0; j < 8; ++j) below[j] = load<double>(children.bytes + (8 * group + j) * children.stride);
+            const i64 child = pick(below, 8, points[i]);
             if (child < 0) return false;
             ids[i] = ids[i] * FAN + 8 * group + child;
-            masses[i] = below[8 * group + child];
+            masses[i] = below[child];
         }
     }
     return true;
@@ -182,6 +203,7 @@ size_t Tree::set(const i64* ids, const double* priorities, size_t count) {
     head_.prioritizing = SETTING;
     ++head_.updates;
     for (size_t i = 0; i < count; ++i) {
+        if (i + 8 < count) view_.tape(PRIORITIES).prefetch(view_.file(), u64(ids[i + 8]) * 8, 8);
         if (!view_.live(ids[i])) continue;
         put_leaf(ids[i], priorities[i]);
         counters.top_priority = std::max(counters.top_priority, priorities[i]);
@@ -229,9 +251,8 @@ void Tree::changed_since(u64 stamp, const std::function<void(u64)>& visit) {
 bool Tree::sound() {
     if (head_.prioritizing) return true;  // it will be rebuilt before its next use
     for (int level = 1; level <= LEVELS; ++level) {
-        double masses[FAN], groups[8];
         for (u64 i = (view_.first + span(level) - 1) / span(level); i < head_.summed / span(level); ++i)
-            if (children(level, i, masses, groups) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum)
+            if (sum_of_children(level, i) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum)
                 return false;
     }
     return check_leaves(false);

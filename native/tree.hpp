@@ -29,7 +29,8 @@ inline double default_priority(const Counters& counters) {
     return counters.top_priority > 0 ? counters.top_priority : 1;
 }
 
-// The child that `point` falls in, never one of mass 0; `point` becomes relative to it. -1 if all are 0.
+// Of up to 64 children, the one that `point` falls in, never one of mass 0; `point` becomes relative to it.
+// -1 if all are 0.
 i64 pick(const double* masses, size_t count, double& point);
 
 class Tree {
@@ -65,9 +66,19 @@ private:
         Node node;
     };
 
+    // A node's 64 children, each of which starts with its mass, and the sums of each eight.
+    struct Children {
+        const u8* bytes;
+        size_t stride;
+        double groups[8], sum;
+        u8 buffer[FAN * sizeof(Node)];
+    };
+
+    static size_t stride(int level) { return level == 1 ? 8 : sizeof(Node); }
     static u64 span(int level) { return u64(1) << 6 * level; }
     void nodes(int level, u64 first, u64 count, Node* to);
-    double children(int level, u64 index, double* masses, double* groups);
+    void read(int level, u64 index, Children& children);
+    double sum_of_children(int level, u64 index);
     void recompute(int level, u64 index);
     bool agree(double priority, double its_mass) const;
     void put_leaf(u64 id, double priority);

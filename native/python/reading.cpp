@@ -2,7 +2,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
-#include <sys/resource.h>
 
 #include "../anchors.hpp"
 #include "../state.hpp"
@@ -18,6 +17,7 @@ struct Gather {
     std::vector<std::shared_ptr<Table>> tables;
     std::vector<std::shared_ptr<Plan>> plans;
     std::vector<Session*> sessions;
+    std::atomic<double> nanoseconds{0};  // that a step has lately taken
 
     void catch_up() const {
         for (Session* session : sessions) session->catch_up();
@@ -44,32 +44,6 @@ i64 draw_uniform(Gather& self, nb::handle sources, nb::handle uniform, nb::handl
         to.data()[i] = i64(std::min(next - 1, first + u64(i64(points.data()[i] * double(i64(next - first))))));
     }
     return -1;
-}
-
-long major_faults() {
-    rusage usage{};
-#ifdef RUSAGE_THREAD
-    getrusage(RUSAGE_THREAD, &usage);
-#endif
-    return usage.ru_majflt;
-}
-
-void run_gatherers(const Gather& self, const std::vector<Source>& sources, Request& request, size_t bytes) {
-    auto& spare = self.sessions[0]->gatherers;
-    auto gatherer = spare.empty() ? std::make_unique<Gatherer>() : std::move(spare.back());
-    if (!spare.empty()) spare.pop_back();
-    std::list<Call> calls;
-    for (Session* session : self.sessions) calls.emplace_back(*session);
-    {
-        // Even a small batch may have to wait for the disk.
-        ReleaseIf released(bytes > (64 << 10) || request.count > 16);
-        const long faults = request.count > 16 ? major_faults() : -1;
-        gatherer->gather(sources, request, 0, request.count);
-        // The kernel has taken pages back, so treat them all as cold until they are read again.
-        if (faults >= 0 && major_faults() > faults + 4)
-            for (Session* session : self.sessions) session->volume->data.forget_resident_pages();
-    }
-    if (spare.empty()) spare.push_back(std::move(gatherer));
 }
 
 // Points `request` at the arrays. Returns their total size.
@@ -113,7 +87,7 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
         if (request.locked && table.ring.layout->state_size) table.with_view(redo_update);
     }
     try {
-        run_gatherers(self, sources, request, bytes);
+        run_gatherers(self.sessions, sources, request, bytes, self.nanoseconds);
     } catch (const Failure&) {
         if (request.locked) throw;
         return false;
@@ -135,11 +109,14 @@ bool transitions(Gather& self, nb::handle anchors, nb::handle sources, nb::list 
                  nb::handle episodes, nb::handle ts, nb::handle discounts) {
     const Array<const i64> ids(anchors), tables(sources, ids.size());
     const Array<i64> episode_array(episodes, ids.size()), t_array(ts, ids.size());
-    const Array<double> discount_array(discounts, ids.size());
+    const Array<u8> discount_array(discounts);
     Request request;
     request.count = ids.size(), request.anchors = ids.data(), request.sources = tables.data();
     request.transitions = true, request.length = n_step, request.gamma = gamma;
     request.episodes = episode_array.data(), request.ts = t_array.data(), request.discounts = discount_array.data();
+    request.discount_size = discount_array.size() == 4 * ids.size() ? 4 : 8;
+    if (request.discounts && discount_array.size() != request.discount_size * ids.size())
+        throw nb::value_error("expected a float for each discount");
     return gather(self, request, arrays);
 }
 

@@ -3,11 +3,17 @@
 
 #include <optional>
 
+#include "../companion.hpp"
 #include "../gather.hpp"
 #include "inputs.hpp"
 #include "pool.hpp"
 
 namespace stepwell {
+
+struct Assistant {
+    Gatherer gatherer;
+    Companion thread;
+};
 
 struct Session {
     std::shared_ptr<Volume> volume;
@@ -21,7 +27,10 @@ struct Session {
     bool changing = false;
 
     // Guarded by the GIL.
-    std::vector<std::unique_ptr<Gatherer>> gatherers;
+    // A read takes these away while it uses them.
+    std::unique_ptr<Gatherer> gatherer;
+    std::unique_ptr<Assistant> assistant;
+    bool may_assist = false, assisting = false;
     int calls = 0;  // that use the files with the GIL released
     bool closed = false;
 
@@ -93,6 +102,10 @@ struct Table {
     Ring ring;
     Streams streams;
 };
+
+// Carries out a request for `bytes` of output. `nanoseconds` is what a step has lately taken, and is updated.
+void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
+                   size_t bytes, std::atomic<double>& nanoseconds);
 
 void bind_volume(nb::module_& module);
 void bind_schema(nb::module_& module);

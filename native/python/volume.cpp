@@ -57,7 +57,7 @@ void Session::close() {
     volume->data.close(), volume->heads.close();
     volume->cache = {};
     pool->set_limit(0);
-    appender.reset(), reader.reset(), gatherers.clear();
+    appender.reset(), reader.reset(), gatherer.reset(), assistant.reset();
 }
 
 namespace {
@@ -84,7 +84,9 @@ std::atomic<u64>& word(Session& session, size_t index) {
 bool after_fork(Session& session) {
     Volume& volume = session.open();
     const bool torn = volume.lock.held_by_any_thread();
-    session.calls = 0, session.changing = false;
+    session.calls = 0, session.changing = session.assisting = false;
+    // Its thread is the parent's.
+    static_cast<void>(session.assistant.release());
     if (torn) {
         static_cast<void>(session.appender.release()), static_cast<void>(session.reader.release());
         session.appender = std::make_unique<Appender>(), session.reader = std::make_unique<Reader>();
@@ -124,6 +126,7 @@ void bind_volume(nb::module_& module) {
             "section", [](std::shared_ptr<Session> self, bool change) { return Section{std::move(self), change}; },
             "change"_a)
         .def("close", &Session::close)
+        .def("before_fork", [](Session& self) { self.assistant.reset(); })
         .def("after_fork", &after_fork)
         .def("part_from_children", [](Session& self) { self.open().lock.part_from_children(); })
         .def("in_use_by_this_thread", [](Session& self) { return self.volume->lock.held() || handling_signals; })
@@ -168,13 +171,14 @@ void bind_volume(nb::module_& module) {
         .def("touch", [](Session& self, size_t slot, bool touched) { head(self, slot).touched = touched; })
         .def(
             "set_limits",
-            [](Session& self, u64 mapped, size_t encoders, u64 streams, size_t outputs) {
+            [](Session& self, u64 mapped, size_t encoders, u64 streams, size_t outputs, bool assistant) {
                 Volume& volume = self.open();
                 volume.data.limit_mapping(mapped);
                 volume.cache.limit = encoders, volume.stream_limit = streams;
                 self.pool->set_limit(outputs);
+                if (!(self.may_assist = assistant)) self.assistant.reset();
             },
-            "mapped"_a, "encoders"_a, "streams"_a, "outputs"_a)
+            "mapped"_a, "encoders"_a, "streams"_a, "outputs"_a, "assistant"_a)
         .def("used_memory",
              [](Session& self) {
                  const Volume& volume = self.open();

@@ -26,7 +26,9 @@ class OwnStream:
 
 def whole(value: Any, name: str, low: int, high: int = 2**62) -> int:
     """An int, also if it was spelled 1e6."""
-    number = value if type(value) is int else _scalar(value)
+    if type(value) is int and low <= value <= high:
+        return value
+    number = _scalar(value)
     if not (low <= number <= high and number == int(number)):
         limit = f"of at least {low}" if high == 2**62 else f"from {low} to {high:,}"
         raise UsageError(f"{name}: expected a whole number {limit}, got {value!r:.60}.")

@@ -1,8 +1,9 @@
 """The fields that a read asks for, and the batches that hold them."""
 
 import enum
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,36 +65,40 @@ class Selection:
         stand_in = [ready[0] if backing in self.empty else backing for backing in backings] if self.empty else backings
         self._gather = _native.Gather([b.ring for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
         self._allocate = ready[0].engine.volume.allocate
+        self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
         self._names = [output.name for output in self._outputs]
         self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
         self._row_bytes = sum(output.size + 64 * (output.dtype is None) for output in self._outputs) + 32
 
         self._has_discount = all(backing.layout.is_flag("terminated") for backing in ready)
         reward = ready[0].layout.fields.get("reward")
-        self._discount_shape = (-1, *(1 for _ in reward.shape)) if reward and not is_ragged(reward) else (-1,)
-        self._discount_dtype = np.float64 if reward and reward.dtype == np.float64 else np.float32
+        self._discount_shape = (1,) * len(reward.shape) if reward and not is_ragged(reward) else ()
+        self._discount_dtype = np.dtype(np.float64 if reward and reward.dtype == np.float64 else np.float32)
 
     def transitions(self, ids: Array, sources: Array | None, n_step: int, gamma: float | None) -> Batch | None:
-        count = len(ids)
-        arrays = [self._array((count, *o.shape), o.dtype, count * o.size) for o in self._outputs]
-        episodes, ts = np.empty(count, np.int64), np.empty(count, np.int64)
-        discounts = np.empty(count) if gamma is not None and self._has_discount else None
+        count, makers = self._makers
+        if count != len(ids):
+            count = len(ids)
+            makers = [self._maker((count, *o.shape), o.dtype, count * o.size) for o in self._outputs]
+            self._makers = count, makers
+        arrays = [make() for make in makers]
+        episodes, ts, discounts = np.empty(count, ids.dtype), np.empty(count, ids.dtype), None
+        if gamma is not None and self._has_discount:
+            discounts = np.empty((count, *self._discount_shape), self._discount_dtype)
         if not self._gather.transitions(ids, sources, arrays, n_step, gamma or 0.0, episodes, ts, discounts):
             return None
         batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
-        batch.ids, batch.episode, batch.t = ids, episodes, ts
-        if discounts is not None:
-            batch.discount = discounts.astype(self._discount_dtype).reshape(self._discount_shape)
+        batch.ids, batch.episode, batch.t, batch.discount = ids, episodes, ts, discounts
         return batch
 
     def sequences(self, ids: Array, sources: Array | None, burn_in: int, length: int, across: bool) -> Batch | None:
         shape = (len(ids), burn_in + length)
         leading = [shape if output.role == Role.EACH else shape[:1] for output in self._outputs]
         arrays = [
-            self._array((*axes, *o.shape), o.dtype, math.prod(axes) * o.size)
+            self._maker((*axes, *o.shape), o.dtype, math.prod(axes) * o.size)()
             for axes, o in zip(leading, self._outputs, strict=True)
         ]
-        numbers = self._array((3, *shape), np.int64, 24 * shape[0] * shape[1])
+        numbers = self._maker((3, *shape), np.int64, 24 * shape[0] * shape[1])()
         flags = np.empty((2, *shape), bool)
         if not self._gather.sequences(ids, sources, arrays, burn_in, length, across, numbers, flags):
             return None
@@ -111,10 +116,12 @@ class Selection:
                 f"{_system.show_size(limit)} of memory. Ask for fewer or shorter rows."
             )
 
-    def _array(self, shape: tuple[int, ...], dtype: Any, size: int) -> Any:
+    def _maker(self, shape: tuple[int, ...], dtype: Any, size: int) -> Callable[[], Any]:
+        """Makes an output's array, or None if it is ragged."""
         if size < _RECYCLE_FROM:
-            return None if dtype is None else np.empty(shape, dtype)
-        return np.ndarray(shape, dtype, self._allocate(size))
+            return type(None) if dtype is None else functools.partial(np.empty, shape, dtype)
+        allocate = self._allocate
+        return lambda: np.ndarray(shape, dtype, allocate(size))
 
     def _assemble(self, arrays: list[Any], length: int) -> Batch:
         batch = Batch()

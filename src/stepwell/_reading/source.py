@@ -124,5 +124,9 @@ def _names(fields: Any) -> tuple[str, ...] | None:
 def _weighted(batch: Batch | None, draw: Draw, beta: float) -> Batch | None:
     if batch is not None:
         ids, batch.source, log_odds = draw
-        batch.weights = np.ones(len(ids), np.float32) if log_odds is None else draws.weights(log_odds, beta)
+        if log_odds is None:
+            batch.weights = np.empty(len(ids), np.float32)
+            batch.weights.fill(1)
+        else:
+            batch.weights = draws.weights(log_odds, beta)
     return batch

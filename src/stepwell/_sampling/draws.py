@@ -14,6 +14,7 @@ from stepwell._storage.backing import Backing
 # A first look at a large table lets go of the lock after each so many rows.
 _SCAN = 1 << 16
 _MAX_SHAPES = 8
+_LEAST_WEIGHT = np.finfo(np.float32).tiny
 
 
 class Window(NamedTuple):
@@ -57,7 +58,7 @@ def anchors(backing: Backing, window: Window, uniform: Array) -> tuple[Array, Ar
 
 
 def weights(log_odds: Array, beta: float) -> Array:
-    return np.exp(beta * (log_odds.min() - log_odds)).astype(np.float32).clip(np.finfo(np.float32).tiny)  # type: ignore[no-any-return]
+    return np.maximum(np.exp(beta * (log_odds.min() - log_odds)), _LEAST_WEIGHT, dtype=np.float32)  # type: ignore[no-any-return]
 
 
 def nothing_to_draw(backing: Backing, window: Window | None) -> NotEnoughData:

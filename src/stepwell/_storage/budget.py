@@ -69,6 +69,10 @@ class Budget:
     def _apply(self) -> None:
         self._applied = self._charged
         flexible = max(0, self._flexible())
+        # A second thread for long reads has scratch space of its own.
+        assistant = _FIXED // 2 + self.charged("scratch")
+        assistant *= assistant <= flexible // 8
+        flexible -= assistant
         outputs = min(flexible, self.ram * 5 // 16)
         mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
-        self._volume.set_limits(mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs)
+        self._volume.set_limits(mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, assistant=bool(assistant))

@@ -86,6 +86,7 @@ def _before_fork() -> None:
     lock.acquire()
     for shared in _open.values():
         shared.dice.before_fork()
+        shared.engine.volume.before_fork()
 
 
 def _after_fork() -> None:
