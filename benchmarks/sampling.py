@@ -12,11 +12,10 @@ from benchmarks.measure import Row, in_turns, means, scratch
 _RAM = 64_000_000
 
 
-def _ten_times_ram(folder: Path, chunks: Iterator[data.Step]) -> Stepwell:
+def _ten_times_ram(folder: Path, chunks: list[data.Step]) -> Stepwell:
     buffer = Stepwell(folder / "large", None, ram=_RAM)
     while buffer.store.usage().disk_bytes < 10 * _RAM:
-        for _ in range(20):
-            buffer.extend(next(chunks))
+        buffer.fill(chunks)
     buffer.store.flush()
     return buffer
 
@@ -24,9 +23,10 @@ def _ten_times_ram(folder: Path, chunks: Iterator[data.Step]) -> Stepwell:
 def _pixels(game: str) -> dict[tuple[int, str], float]:
     recording = data.atari(game)
     with scratch() as folder, everyone(folder, recording.rows(slice(1)), len(recording)) as buffers:
+        chunks = list(recording.chunks(len(recording)))
         for buffer in buffers.values():
-            buffer.fill(recording.chunks(len(recording)))
-        buffers["budget"] = _ten_times_ram(folder, recording.chunks(10**9))
+            buffer.fill(chunks)
+        buffers["budget"] = _ten_times_ram(folder, chunks)
         with buffers["budget"].store:
             results = {}
             for size, repeats in ((32, 40), (256, 8)):
@@ -59,8 +59,7 @@ def vectors() -> Iterator[Row]:
             times = in_turns({"large": lambda: large.sample(256), "small": lambda: small.sample(256)}, 200, rounds=30)
         yield Row("Sample 256, vectors, a million steps", times["large"], "ours, 100,000", times["small"], 1 / 1.5)
 
-        chunks = (data.rows(steps, slice(i % 1000 * 1000, (i % 1000 + 1) * 1000)) for i in range(10**9))
-        outside = _ten_times_ram(folder, chunks)
+        outside = _ten_times_ram(folder, [steps])
         with outside.store:
             seconds = in_turns({"ours": lambda: outside.sample(256)}, 100)["ours"]
         yield Row("Sample 256, vectors, store 10x `ram`", seconds, "2 µs a row", 256 * 2e-6, 1)

@@ -3,6 +3,9 @@
 
 namespace stepwell {
 
+// A step's input and its stream are fetched this many steps before their turn.
+constexpr size_t AHEAD = 12;
+
 StreamKey Appender::key(size_t step) const {
     const auto& keys = steps_->keys;
     return keys.empty() ? StreamKey{i64(step), {}} : keys[keys.size() == 1 ? 0 : step];
@@ -40,6 +43,15 @@ void Appender::ensure_room(size_t step, Stream& stream, Host& host) {
     blobs_.begin_step(view_, stream.place.chunk, counters_.blob, worst);
 }
 
+void Appender::prefetch(size_t step) const {
+    for (const Column& column : steps_->columns)
+        if (column.stride > 8) __builtin_prefetch(column.data + i64(step) * column.stride);
+    if (step >= targets_.size()) return;
+    if (const Stream* stream = targets_[step]) prefetch_lines(bytes_of(*stream), sizeof *stream);
+    if (const Stream* stream = targets_[step - AHEAD / 2])
+        prefetch_lines(stream->tail.data(), std::min<size_t>(stream->tail.size(), 256));
+}
+
 void Appender::link(u64 from, u32 distance) {
     const u64 at = from * view_.layout().width + row::LINK;
     if (from < view_.next)
@@ -50,15 +62,17 @@ void Appender::link(u64 from, u32 distance) {
         view_.put(ROWS, at, distance);
 }
 
-// Outside the mapping each link would be a system call, so neighbours are rewritten as one run.
+// Neighbours are rewritten as one run where each would be a system call, or each few a page fault.
 void Appender::write_links() {
     const size_t width = view_.layout().width;
     const Tape& tape = view_.tape(ROWS);
+    const bool many = links_.size() * width >= DataFile::LONG_WRITE;
     for (size_t i = 0, j; i < links_.size(); i = j) {
         const u64 from = links_[i].from, at = from * width + row::LINK;
         j = i + 1;
         if (from < view_.first) continue;
-        if (!view_.file().writes_in_place(tape.offsets[tape.extent(at)] + at - tape.bounds[tape.extent(at)] + 4))
+        if (many ||
+            !view_.file().writes_in_place(tape.offsets[tape.extent(at)] + at - tape.bounds[tape.extent(at)] + 4))
             while (j < links_.size() && (links_[j].from - links_[j - 1].from) <= 2048 / width &&
                    (links_[j].from - from) * width < Cursor::MAX_AROUND)
                 ++j;
@@ -139,6 +153,7 @@ void Appender::append(const Ring& ring, Streams& streams, const Steps& steps, Ho
         for (size_t i = 0; i < steps.count; ++i) {
             steps.ids[i] = -1;
             if (steps.mask && !steps.mask[i]) continue;
+            if (i + AHEAD < steps.count) prefetch(i + AHEAD);
             Stream& stream = *targets_[one ? 0 : i];
             ensure_room(i, stream, host);
             if (!one || !saved_) {

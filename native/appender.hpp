@@ -19,7 +19,11 @@ struct Column {
     u8 number[8];                      // where a Python scalar is put
 
     // The step's bytes, contiguous. Valid until `buffer` is used again.
-    const u8* at(size_t step, const Field& field, Bytes& buffer) const;
+    const u8* at(size_t step, const Field& field, Bytes& buffer) const {
+        const u8* start = (data ? data : number) + i64(step) * stride;
+        return strides ? packed(start, field, buffer) : start;
+    }
+    const u8* packed(const u8* start, const Field& field, Bytes& buffer) const;
 };
 
 struct Steps {
@@ -59,6 +63,7 @@ private:
     StreamKey key(size_t step) const;
     void resolve_streams();
     void ensure_room(size_t step, Stream& stream, Host& host);
+    void prefetch(size_t step) const;
     void add(size_t step, Stream& stream, bool lasts);
     bool put_small_pairs(size_t step, Stream& stream, u8* row);
     bool put_framed(size_t step, Stream& stream, u8* row);

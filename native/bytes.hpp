@@ -49,7 +49,9 @@ const u8* bytes_of(const T& value) {
 
 // A call to memcpy costs more than copying a scalar or a short vector.
 inline void copy_small(u8* to, const u8* from, size_t size) {
-    const auto ends = [&](size_t part) { std::memcpy(to, from, part), std::memcpy(to + size - part, from + size - part, part); };
+    const auto ends = [&](size_t part) {
+        std::memcpy(to, from, part), std::memcpy(to + size - part, from + size - part, part);
+    };
     if (size == 1)
         *to = *from;
     else if (size - 4 <= 4)
@@ -58,10 +60,6 @@ inline void copy_small(u8* to, const u8* from, size_t size) {
         ends(8);
     else if (size - 16 <= 16)
         ends(16);
-    else if (size - 32 <= 32)
-        ends(32);
-    else if (size - 64 <= 64)
-        ends(64);
     else if (size)
         std::memcpy(to, from, size);
 }

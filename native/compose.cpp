@@ -19,9 +19,7 @@ bool same(const u8* a, const u8* b, size_t size) { return !size || !std::memcmp(
 
 }  // namespace
 
-const u8* Column::at(size_t step, const Field& field, Bytes& buffer) const {
-    const u8* start = (data ? data : number) + i64(step) * stride;
-    if (!strides) return start;
+const u8* Column::packed(const u8* start, const Field& field, Bytes& buffer) const {
     copy_strided(scratch(buffer, field.size + 1), start, field, strides, 0);
     return buffer.data();
 }

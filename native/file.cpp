@@ -75,7 +75,7 @@ bool DataFile::read(u64 offset, u64 size, u8* to, bool wait) {
 }
 
 void DataFile::write(u64 offset, const u8* from, u64 size) {
-    if (writes_in_place(offset + size)) {
+    if (size < LONG_WRITE && writes_in_place(offset + size)) {
         std::memcpy(mapping_.data + offset, from, size);
     } else {
         for (u64 done = 0; done < size;) {

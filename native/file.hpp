@@ -22,6 +22,9 @@ public:
 
 class DataFile {
 public:
+    // From this size on, one system call is cheaper than a fault on each new page of the mapping.
+    static constexpr u64 LONG_WRITE = 32 << 10;
+
     DataFile(int fd, u64 mapped, bool mapped_writes);
 
     // The bytes in the mapping, if they are known to be in memory; otherwise null. A page fault on

@@ -19,7 +19,8 @@ Plan::Plan(const Layout& layout, std::vector<Output> wanted) : outputs(std::move
         if ((kind == INLINE || kind == CARRIED) && outputs[i].role == FIRST)
             copies.push_back({field.offset, field.size, kind == CARRIED});
     }
-    plain = copies.size() == outputs.size() && (layout.terminated < 0 || layout.fields[layout.terminated].kind == INLINE);
+    plain =
+        copies.size() == outputs.size() && (layout.terminated < 0 || layout.fields[layout.terminated].kind == INLINE);
     for (const Channel& channel : layout.framed) {
         std::vector<size_t> members;
         for (const int field : {channel.field, channel.successor})
@@ -228,7 +229,8 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Cl
             if (single_steps && copy_plain(nth(turn), spot)) continue;
             if (const u8* row = spots[(turn + FRAMES_AHEAD) % ROWS_AHEAD].row; row && turn + FRAMES_AHEAD < count)
                 prefetch_frames(nth(turn + FRAMES_AHEAD), row);
-            if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0)) cold.emplace_back(nth(turn), reader.patience.reads);
+            if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0))
+                cold.emplace_back(nth(turn), reader.patience.reads);
         }
     }
     retry(cold);
@@ -243,7 +245,8 @@ void Gatherer::retry(std::vector<Miss>& cold) {
             const View& view = source(sample).view;
             const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
             reader.decoder.begin(source_->view.ring->serial);
-            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS)) cold[left++] = {sample, reader.patience.reads};
+            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS))
+                cold[left++] = {sample, reader.patience.reads};
         }
         cold.resize(left);
     }

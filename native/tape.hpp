@@ -115,7 +115,8 @@ private:
         before = std::min({before, MAX_AROUND, at - tape_->start()});
         after = std::min({after, MAX_AROUND, tape_->end() - at - size});
         const u64 start = at - before, length = before + size + after;
-        if (const u8* data = tape_->peek(*file_, start, length)) return (spans_[MAPPED] = {start, length, data}).data + before;
+        if (const u8* data = tape_->peek(*file_, start, length))
+            return (spans_[MAPPED] = {start, length, data}).data + before;
         if (const u8* data = tape_->peek(*file_, at, size)) return data;
         spans_[turn_ ^= 1] = {};
         u8* data = scratch(windows_[turn_], length + 1);

@@ -252,8 +252,7 @@ bool Tree::sound() {
     if (head_.prioritizing) return true;  // it will be rebuilt before its next use
     for (int level = 1; level <= LEVELS; ++level) {
         for (u64 i = (view_.first + span(level) - 1) / span(level); i < head_.summed / span(level); ++i)
-            if (sum_of_children(level, i) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum)
-                return false;
+            if (sum_of_children(level, i) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum) return false;
     }
     return check_leaves(false);
 }

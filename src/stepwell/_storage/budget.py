@@ -75,4 +75,6 @@ class Budget:
         flexible -= assistant
         outputs = min(flexible, self.ram * 5 // 16)
         mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
-        self._volume.set_limits(mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, assistant=bool(assistant))
+        self._volume.set_limits(
+            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, assistant=bool(assistant)
+        )
