@@ -40,4 +40,5 @@ def main(path, source, ram, alpha):
         print(json.dumps({"rise": status("VmHWM") - before, "claimed": store.usage().ram_bytes, "steps": len(table)}))
 
 
-main(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4]))
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4]))
