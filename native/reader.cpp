@@ -33,7 +33,12 @@ bool Reader::may_continue(const Row& from) const {
 Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
     const u32 link = from.link();
     if (!link || (from.finished() && !across_episodes)) return Next::NEVER;
-    if (link & row::OPEN) return may_continue(from) ? Next::NOT_YET : Next::NEVER;
+    if (link & row::OPEN) {
+        if (may_continue(from)) return Next::NOT_YET;
+        // The writer may have added a step, and then died, since the row was read.
+        if (!locked_ && view_->take<u32>(ROWS, from.id * view_->layout().width + row::LINK) != link) unsettled();
+        return Next::NEVER;
+    }
     // A link is written before its step is published, so a killed writer can leave one that leads nowhere.
     if (from.id + link >= view_->next) {
         if (!locked_) unsettled();
