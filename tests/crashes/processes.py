@@ -5,6 +5,8 @@ import signal
 import sys
 import traceback
 
+from crashes import shim
+
 from stepwell import _system
 
 # The ways in which bytes reach the data file: `ram`, and the filesystem's type.
@@ -47,6 +49,34 @@ def die():
 
 def run_until_killed(job, *arguments):
     assert (code := wait(fork(job, *arguments))) == -signal.SIGKILL, f"the child ended with {code}"
+
+
+class _Killer:
+    """A hook that kills at the n-th call, after half of it if that is a long write."""
+
+    def __init__(self, n):
+        self._left = n
+
+    def __call__(self, call, fd, offset, size):
+        self._left -= 1
+        if self._left == -1 and call == "write" and size > 64:
+            return -(size // 2)
+        return die() if self._left < 0 else None
+
+
+def kill_at_each_call(job, stride=1):
+    """Runs `job` in a child for each n, and yields after each death, until one gets through."""
+
+    def child(n):
+        with shim.hooked(_Killer(n)):
+            job()
+
+    n = 0
+    while code := wait(fork(child, n)):
+        assert code == -signal.SIGKILL
+        yield n
+        n += stride
+    assert n >= 5
 
 
 def report(title, counts):

@@ -43,7 +43,7 @@ def command(path, repair):
 
 
 def repair(path, sound):
-    """`sound` has the tags that could be read, for some tables. Returns those of all tables afterwards."""
+    """`sound` has the tags that could be read, for some tables."""
     code, output = command(path, repair=True)
     assert code == 1 and "The store was repaired" in output, output
     kept = {}
@@ -55,6 +55,5 @@ def repair(path, sound):
             assert len(kept[name]) == len(set(kept[name])) == len(table) == sum(map(len, table.episodes())), output
             lost = set(sound.get(name, ())) - set(kept[name])
             assert not lost or f"table {name!r}: the disk budget evicted {len(lost):,} sound" in output, (lost, output)
-            id = table.add(payloads.step(name, 7))
-            payloads.verify(name, table.get([id]))
-    return kept
+        for name in kept:
+            payloads.verify(name, store.tables[name].get([store.tables[name].add(payloads.step(name, 7))]))

@@ -115,34 +115,6 @@ def test_kills_at_random_moments(path, way):
     assert not STRESS or all(counts[aim] >= 30 for aim in AIMS if aim not in ADDS[1:])
 
 
-class Killer:
-    """A hook that kills at the n-th call, after half of it if that is a long write."""
-
-    def __init__(self, n):
-        self._left = n
-
-    def __call__(self, call, fd, offset, size):
-        self._left -= 1
-        if self._left == -1 and call == "write" and size > 64:
-            return -(size // 2)
-        return processes.die() if self._left < 0 else None
-
-
-def kill_at_each_call(job, stride=1):
-    """Runs `job` in a child for each n, and yields after each death, until one gets through."""
-
-    def child(n):
-        with shim.hooked(Killer(n)):
-            job()
-
-    n = 0
-    while code := processes.wait(processes.fork(child, n)):
-        assert code == -signal.SIGKILL
-        yield n
-        n += stride
-    assert n >= 5
-
-
 @pytest.mark.parametrize("scene", ["alone", "rebooted"])
 def test_a_kill_at_each_write(tmp_path, scene):
     rng, start, ram = random.Random(1), Ledger(), processes.use_path("pread")
@@ -153,7 +125,7 @@ def test_a_kill_at_each_write(tmp_path, scene):
     calls = [planner.plan(*line) for line in script]
     shutil.copytree(tmp_path / "start", path)
     kills = 0
-    for _ in kill_at_each_call(lambda: write(Writer(path, ram), calls, progress), 1 if STRESS else 3):
+    for _ in processes.kill_at_each_call(lambda: write(Writer(path, ram), calls, progress), 1 if STRESS else 3):
         progress.enter(ledger := start.copy(), calls)
         if scene == "rebooted":
             processes.reboot()
@@ -167,7 +139,7 @@ def test_a_kill_at_each_write(tmp_path, scene):
 
 
 def test_a_store_whose_creation_was_killed_can_be_created_again(path):
-    for _ in kill_at_each_call(lambda: stepwell.open(path).close()):
+    for _ in processes.kill_at_each_call(lambda: stepwell.open(path).close()):
         with stepwell.open(path) as store:
             assert store.table("t").add({"x": 1}) == 0
             assert not store.check()
@@ -177,7 +149,7 @@ def test_a_store_whose_creation_was_killed_can_be_created_again(path):
 def test_a_killed_snapshot_is_whole_or_absent(path, tmp_path):
     fill(path, "6MB", random.Random(2), ledger := Ledger())
     with stepwell.open(path) as store:
-        for _ in kill_at_each_call(lambda: store.snapshot(tmp_path / "copy"), 1 if STRESS else 2):
+        for _ in processes.kill_at_each_call(lambda: store.snapshot(tmp_path / "copy"), 1 if STRESS else 2):
             if (tmp_path / "copy").exists():
                 with stepwell.open(tmp_path / "copy") as copy:
                     ledger.audit(copy)

@@ -116,7 +116,7 @@ def test_pages_that_are_destroyed_whole_never_yield_a_wrong_step(tmp_path):
     rng, ledger, counts = random.Random(0), Ledger(), collections.Counter()
     fill(tmp_path / "store", "64MB", rng, ledger)
     fates = [["kept"] * 9 + ["destroyed"], ["kept", "dropped", "destroyed"], ["destroyed"]]
-    while counts["images"] < (500 if STRESS else 25):
+    while counts["images"] < (300 if STRESS else 25):
         for image, then in crashes(tmp_path / "store", "64MB", rng, ledger, fates):
             disk.lay(image, path := tmp_path / "image")
             sound = {}

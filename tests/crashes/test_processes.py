@@ -5,12 +5,13 @@ import multiprocessing
 import os
 import pickle
 import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from crashes import payloads, processes
+from crashes import payloads, processes, shim
 from crashes.payloads import STREAM, TABLES
 from support import STRESS
 
@@ -121,6 +122,26 @@ def test_four_writers_and_two_samplers_on_a_small_ring(path, tmp_path, method, r
     assert [table.ids for table in tables] == [range(added - RING, added)] * 4
     assert not store.check()
     processes.report(f"small ring, {method}, ram={ram}", counts)
+
+
+def add_until_killed(tables, writer, seconds):
+    shim.kill_after(seconds)
+    add_steps(tables, writer, 10**6)
+
+
+def test_writers_that_are_killed_beside_the_others(path, ram):
+    store, tables = small_rings(path, ram)
+    rng, context = random.Random(0), multiprocessing.get_context("fork")
+    stop, _ = context.Event(), add_steps(tables, 0, 20)
+    sampler = start(context, sample_steps, tables, 0, stop)
+    for round in range(50 if STRESS else 8):
+        doomed = [processes.fork(add_until_killed, tables, 3 * round + i, rng.uniform(0, 0.03)) for i in (1, 2, 3)]
+        assert [processes.wait(pid) for pid in doomed] == [-signal.SIGKILL] * 3
+    stop.set()
+    assert sampler() and not store.check()
+    for table in tables:
+        payloads.verify(table.name, table.get(table.ids))
+        assert len(table) == RING == sum(map(len, table.episodes()))
 
 
 def change_from_a_child(table):

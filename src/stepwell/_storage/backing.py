@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stepwell import _native
+from stepwell._errors import damaged
 from stepwell._fields.convert import Array
 from stepwell._storage.catalog import Checkpoint, Entry
 from stepwell._storage.layout import EPISODE_SIZE, REDO_HEADER, Tape, layout_of
@@ -30,7 +31,20 @@ class Backing:
         self.layout = layout_of(entry.fields, entry.alpha)
         self.ring = _native.Ring(engine.volume, slot, entry.name, self.layout.native)
         self.sampling: Any = None  # what the sampling layer keeps about this table
+        self._check_entry()
         self.follow(entry)
+
+    def _check_entry(self) -> None:
+        """Bounds the catalog's counts by the table's size, and with them every loop over its ids or episodes."""
+        entry, width = self.entry, self.layout.width
+        rows, stop = entry.tape(Tape.ROWS), max(entry.first, entry.flushed.next)
+        if (
+            not rows.start <= entry.first * width <= stop * width <= rows.end
+            or max(entry.episode, entry.flushed.episodes) * EPISODE_SIZE > entry.tape(Tape.EPISODES).end
+            or max(entry.seals[-1].blob, entry.flushed.blob) > entry.tape(Tape.BLOBS).end
+            or (stop and not entry.fields)
+        ):
+            raise damaged(self.engine.files.path, f"its catalog gives {self.where} steps that it has no room for")
 
     def follow(self, entry: Entry, recovering: bool = False) -> None:
         """Takes on what the catalog now says."""

@@ -6,13 +6,17 @@ A record is a list of operations, which take effect together or not at all. docs
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stepwell import _native
+from stepwell._fields import names, schema
 from stepwell._storage.files import PAGE
 from stepwell._storage.journal import Record
 from stepwell._storage.layout import Tape
@@ -185,20 +189,39 @@ def _real(value: Any) -> float:
     return float(value)
 
 
+def _name(text: str) -> str:
+    if not names.is_unicode(text):
+        raise ValueError("a table's name isn't Unicode")
+    return sys.intern(text)
+
+
+@functools.lru_cache(maxsize=16)
+def _schema(text: str) -> str:
+    schema.from_text(text)
+    return sys.intern(text)
+
+
+def _sampler(saved: Any) -> Any:
+    if saved is not None:
+        np.random.PCG64(saved["seed"]).state = saved["state"]
+    return saved
+
+
 _OPERATIONS = {
     name: getattr(Catalog, f"_{name}")
     for name in ("store", "space", "settle", "table", "set", "seal", "grow", "keep", "drop")
 }
-_SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length", "runs", "flushes"), _number) | {
+_SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length"), _number) | {
+    **dict.fromkeys(("runs", "flushes"), lambda count: _number(min(count, 2**62))),
     "dirty": bool,
-    "sampler": lambda state: state,
+    "sampler": _sampler,
 }
 _ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashed"), _number) | {
-    "name": sys.intern,
+    "name": _name,
     "capacity": lambda value: value if value is None else _number(value - 1) + 1,
     "alpha": lambda value: value if value is None else _real(value),
-    "declared": sys.intern,
-    "fields": lambda value: value if value is None else sys.intern(value),
+    "declared": _schema,
+    "fields": lambda value: value if value is None else _schema(value),
     "flushed": _checkpoint,
     "salts": lambda values: sorted((_number(id), _number(salt) % 2**32) for id, salt in values),
     "seals": lambda values: [Seal(*map(_number, seal)) for seal in values],
