@@ -5,7 +5,7 @@ import logging
 import subprocess
 import sys
 
-from benchmarks import adding, checkpoints, cold, sampling, sizes, windows
+from benchmarks import adding, checkpoints, cold, sampling, sizes, vector_env, windows
 
 SECTIONS = {
     "sizes": sizes.run,
@@ -20,6 +20,8 @@ SECTIONS = {
     "processes": adding.processes,
     "checkpoints": checkpoints.flushes,
     "reopening": checkpoints.reopening,
+    "cartpoles": vector_env.cartpoles,
+    "pongs": vector_env.pongs,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

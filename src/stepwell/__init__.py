@@ -1,5 +1,7 @@
 """A lossless, crash-safe replay store on disk that keeps to fixed budgets of RAM, disk and descriptors."""
 
+from typing import TYPE_CHECKING, Any
+
 from stepwell._batch import Batch
 from stepwell._collect.record import record
 from stepwell._errors import FieldError, NotEnoughData, StepwellError, StoreFull
@@ -8,6 +10,9 @@ from stepwell._loader import Loader
 from stepwell._mixture import Mixture
 from stepwell._store.store import Store, open
 from stepwell._store.table import Table
+
+if TYPE_CHECKING:
+    from stepwell._collect.vector_env import VectorEnv
 
 __all__ = [
     "Batch",
@@ -20,10 +25,24 @@ __all__ = [
     "Store",
     "StoreFull",
     "Table",
+    "VectorEnv",
     "open",
     "record",
 ]
 
 # Tracebacks and pickles name these by their public path, which never changes.
-for _name in __all__:
+for _name in globals().keys() & __all__:
     globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> Any:
+    """`VectorEnv` needs Gymnasium, which is imported only for those who use it."""
+    if name != "VectorEnv":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from stepwell._collect.vector_env import VectorEnv
+
+    return VectorEnv
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

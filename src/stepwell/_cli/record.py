@@ -1,33 +1,47 @@
 """`stepwell record`."""
 
-import importlib.util
+import contextlib
+import functools
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
 import stepwell
 from stepwell._errors import UsageError
 from stepwell._system import show_size
 
+Policy = Callable[[Any], Any]
+
 
 def record(
     env_id: Annotated[str, typer.Argument(help="A Gymnasium id, such as CartPole-v1 or ALE/Pong-v5.")],
     store: Annotated[Path, typer.Argument(help="The store's folder. An existing store is added to.")],
-    steps: Annotated[int, typer.Option(min=1, help="How many steps to add.")],
+    steps: Annotated[int, typer.Option(min=1, help="How many steps to add, over all envs.")],
+    envs: Annotated[int, typer.Option(min=1, help="How many envs to run. More than one run in workers.")] = 1,
+    pixels: Annotated[bool, typer.Option("--pixels", help="Observe the rendered frames.")] = False,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Maps one observation to an action. The default is random."),
+    ] = None,
     ram: Annotated[str | None, typer.Option(metavar="SIZE", help="The RAM budget, such as 512MB.")] = None,
     disk: Annotated[str | None, typer.Option(metavar="SIZE", help="The disk budget, such as 20GB.")] = None,
 ) -> None:
-    """Collect steps of a random policy into the table `replay`."""
-    with _make(env_id) as plain, stepwell.open(store, ram=ram, disk=disk) as opened:
-        env = stepwell.record(plain, opened.table("replay"))
-        env.reset()
-        for _ in track(range(steps), "Recording", console=Console(stderr=True)):
-            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
-            if terminated or truncated:
-                env.reset()
+    """Collect steps into the table `replay`."""
+    # As with `python -m`, a policy or a `module:Env-v0` id may name a module in the current folder.
+    sys.path.append(os.getcwd())
+    act = None if policy is None else _load(policy)
+    with contextlib.closing(_make(env_id, pixels, envs)) as plain, stepwell.open(store, ram=ram, disk=disk) as opened:
+        with Progress(console=Console(stderr=True)) as progress:
+            task, play = progress.add_task("Recording", total=steps), _play_one if envs == 1 else _play_many
+            for added in play(plain, opened.table("replay"), act, steps):
+                progress.advance(task, added)
         usage = opened.usage()
     print(
         f"Added {steps:,} steps. The store holds {usage.steps:,} in {usage.episodes:,} episodes: "
@@ -35,21 +49,50 @@ def record(
     )
 
 
-def _make(env_id: str) -> Any:
-    """An ALE game gets the standard preprocessing, and a stack of 4."""
-    import gymnasium
-
-    if has_atari := importlib.util.find_spec("ale_py") is not None:
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+def _load(name: str) -> Policy:
     try:
-        env = gymnasium.make(env_id)
-        if type(env.unwrapped).__name__ != "AtariEnv":
-            return env
-        env.close()
-        env = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(env_id, frameskip=1))
-        return gymnasium.wrappers.FrameStackObservation(env, 4)
-    except (gymnasium.error.Error, ImportError) as error:
-        advice = "" if has_atari else " For Atari games, install Stepwell's `atari` extra."
-        raise UsageError(f"can't make env {env_id!r}: {error}{advice}") from None
+        policy: Policy = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"--policy: can't load {name!r} ({error}). Give it as module:function.") from None
+    if not callable(policy):
+        raise UsageError(f"--policy: expected module:function, but {name!r} is a {type(policy).__name__}.")
+    return policy
+
+
+def _make(env_id: str, pixels: bool, count: int) -> Any:
+    from stepwell._collect.presets import make_env
+
+    # Made here in any case, so that a bad id is one line and not a worker's traceback.
+    env = make_env(env_id, pixels)
+    if count == 1:
+        return env
+    env.close()
+    return stepwell.VectorEnv([functools.partial(make_env, env_id, pixels)] * count, autoreset_mode="SameStep")
+
+
+def _play_one(env: Any, table: stepwell.Table, act: Policy | None, steps: int) -> Iterator[int]:
+    env = stepwell.record(env, table)
+    obs, _ = env.reset()
+    for _ in range(steps):
+        obs, _, terminated, truncated, _ = env.step(act(obs) if act else env.action_space.sample())
+        if terminated or truncated:
+            obs, _ = env.reset()
+        yield 1
+
+
+def _play_many(envs: Any, table: stepwell.Table, act: Policy | None, steps: int) -> Iterator[int]:
+    from gymnasium.vector.utils import iterate
+
+    from stepwell._collect.spaces import stack
+
+    wanted, count = iter(range(steps)), envs.num_envs
+    # The last round may have more steps than are wanted.
+    envs = stepwell.record(envs, table, transform=lambda step, _: None if next(wanted, None) is None else step)
+    obs, _ = envs.reset()
+    for done in range(0, steps, count):
+        if act:
+            chosen = [act(each) for each in iterate(envs.observation_space, obs)]
+            obs, *_ = envs.step(stack(envs.single_action_space, chosen))
+        else:
+            obs, *_ = envs.step(envs.action_space.sample())
+        yield min(count, steps - done)

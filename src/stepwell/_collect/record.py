@@ -1,5 +1,6 @@
 """The entry point for recording, which imports Gymnasium only when it is called."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,26 +10,49 @@ from stepwell._store.table import Table
 
 Transform = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any] | None]
 
+# The `info` key of a step that never happened: it only reports that the env's worker was replaced.
+RESTARTED = "worker_restarted"
 
-def record(env: Any, table: Table, *, info: str | Sequence[str] = (), transform: Transform | None = None) -> Any:
-    """Wraps a Gymnasium `Env`, so that each of its steps is added to `table`.
 
-    A step has `obs, action, reward, next_obs, terminated, truncated`. The env writes a stream of its own,
-    which a `reset` in mid-episode cuts. `env.attach(**fields)` adds policy outputs to the next step.
+def record(
+    env: Any,
+    table: Table | Callable[[Any], Table],
+    *,
+    info: str | Sequence[str] = (),
+    transform: Transform | None = None,
+) -> Any:
+    """Wraps a Gymnasium `Env` or `VectorEnv`, or a PettingZoo parallel env, so that its steps are added to `table`.
+
+    A step has `obs, action, reward, next_obs, terminated, truncated`, and for PettingZoo `agent`. Each env or
+    agent writes a stream of its own, which a `reset` in mid-episode cuts. `env.attach(**fields)` adds policy
+    outputs to the next step.
 
     Args:
+        table: For PettingZoo, it may be a function that gives an agent's table.
         info: Keys of the step's `info` to store as fields of the same names.
-        transform: Called as `transform(step, info)`. Returns the step to store, or None to skip it and cut.
+        transform: Called as `transform(step, info)` for each env or agent. Returns the step to store, or None
+            to skip it and cut.
     """
     import gymnasium
 
-    from stepwell._collect.env import RecordedEnv
+    from stepwell._collect.recording.single import RecordedEnv
+    from stepwell._collect.recording.steps import Recipe, writable
+    from stepwell._collect.recording.vector import RecordedVectorEnv
 
-    if not isinstance(env, gymnasium.Env):
-        raise UsageError(
-            f"expected a gymnasium.Env, got {type(env).__name__}. For a vector env, use `table.add_batch`."
-        )
-    if not isinstance(table, Table):
-        raise UsageError(f"expected a table, such as store.table('replay'), got {type(table).__name__}.")
-    table._writable()
-    return RecordedEnv(env, table, names.as_names(info, "info"), transform)
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform: expected a function of (step, info), got {type(transform).__name__}.")
+    keys = names.as_names(info, "info")
+    if isinstance(env, gymnasium.Env):
+        return RecordedEnv(env, writable(table), Recipe(keys, transform))
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return RecordedVectorEnv(env, writable(table), Recipe(keys, transform))
+    pettingzoo = sys.modules.get("pettingzoo")
+    if pettingzoo and isinstance(env, pettingzoo.ParallelEnv):
+        from stepwell._collect.recording.agents import RecordedParallelEnv
+
+        return RecordedParallelEnv(env, table if callable(table) else writable(table), Recipe(keys, transform, "agent"))
+    turn_based = pettingzoo and isinstance(env, pettingzoo.AECEnv)
+    raise UsageError(
+        f"expected a Gymnasium Env or VectorEnv, or a PettingZoo ParallelEnv, got {type(env).__name__}. "
+        + ("Make it with `parallel_env()`." if turn_based else "For another kind of env, call `table.add` yourself.")
+    )

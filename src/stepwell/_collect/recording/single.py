@@ -1,0 +1,62 @@
+"""Records one Gymnasium env."""
+
+import uuid
+from typing import Any, SupportsFloat
+
+import gymnasium
+
+from stepwell._collect.recording import steps
+from stepwell._errors import UsageError
+from stepwell._fields.arguments import OwnStream
+from stepwell._store.table import Table
+
+_UNKNOWN = object()
+
+
+class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], table: Table, recipe: steps.Recipe) -> None:
+        super().__init__(env)
+        self._table, self._recipe, self._stream = table, recipe, OwnStream(uuid.uuid4().hex)
+        self._obs: Any = None
+        self._attached: steps.Step = {}
+        self._in_episode = False
+
+    def attach(self, **fields: Any) -> None:
+        """Adds these fields, such as a log-probability or a recurrent state, to the next step."""
+        self._recipe.refuse_taken(fields)
+        self._attached |= steps.snapshot(fields)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._in_episode:
+            self._cut()
+        self._obs, self._attached = None, {}
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._obs = steps.snapshot(obs, self.observation_space)
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._obs is None:
+            raise UsageError("a recorded env needs `reset` before `step`, also if it was reset before it was wrapped.")
+        taken = steps.snapshot(action, self.action_space)
+        # If `step` raises, the env may have moved or not, so the step after it has no `obs` to store.
+        before, self._obs = self._obs, _UNKNOWN
+        attached, self._attached = self._attached, {}
+        try:
+            result = obs, reward, terminated, truncated, info = self.env.step(action)
+            self._obs = steps.snapshot(obs, self.observation_space)
+            if before is not _UNKNOWN:
+                step = steps.transition(before, taken, reward, self._obs, terminated, truncated) | attached
+                self._in_episode = not (terminated or truncated)
+                steps.add(self._table, self._stream, self._recipe.finish(step, info, "the env"), not self._in_episode)
+        except BaseException:
+            self._cut()
+            raise
+        return result
+
+    def close(self) -> None:
+        self._cut()
+        super().close()
+
+    def _cut(self) -> None:
+        self._in_episode = False
+        steps.cut_quietly(self._table, [self._stream])

@@ -1,0 +1,100 @@
+"""What all recorders do to a step: copy it, complete it and add it."""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stepwell._collect.record import Transform
+from stepwell._errors import FieldError, StepwellError, UsageError
+from stepwell._fields import names
+from stepwell._fields.convert import to_array
+from stepwell._store.table import Table
+
+Step = dict[str, Any]
+
+RECORDED = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+
+
+class Recipe:
+    """The caller's `info` keys and `transform`."""
+
+    def __init__(self, info: tuple[str, ...], transform: Transform | None, *reserved: str) -> None:
+        self._info, self._transform, self._taken = info, transform, {*RECORDED, *reserved}
+        self.is_plain = not info and transform is None
+        self.refuse_taken(info)
+        self._taken.update(info)
+
+    def refuse_taken(self, wanted: Iterable[str]) -> None:
+        if clashes := sorted(self._taken.intersection(wanted)):
+            raise FieldError(f"the recorded step already has {names.some(clashes)}. Use another name, or `transform`.")
+
+    def finish(self, step: Step, info: dict[str, Any], who: str) -> Step | None:
+        """The step to store, if any."""
+        if missing := [key for key in self._info if key not in info]:
+            raise FieldError(
+                f"the info of {who} has no {names.some(missing)}, only {names.some(info)}. "
+                "For a key that comes and goes, use `transform`."
+            )
+        step |= {key: info[key] for key in self._info}
+        if self._transform is None:
+            return step
+        # A transform may edit in place, while `next_obs` is needed again and `info` is the caller's.
+        copies = {key: snapshot(step[key]) for key in ("next_obs", *self._info)}
+        return self._transform(step | copies, info)
+
+
+def transition(obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any) -> Step:
+    """As a Python number, the reward becomes float32 unless its field is declared."""
+    reward = reward if type(reward) is float else to_array(reward).tolist()
+    return dict(zip(RECORDED, (obs, action, reward, next_obs, bool(terminated), bool(truncated)), strict=True))
+
+
+def add(table: Table, stream: Any, step: Step | None, ends: bool) -> None:
+    if step is None:
+        return table._cut(stream)
+    table.add(step, stream=stream)
+    if ends:
+        # A transform may have renamed the flags.
+        table.end_episode(stream)
+
+
+def cut_quietly(table: Table, streams: Iterable[Any]) -> None:
+    """For when another error is on its way, or the store may have been closed first."""
+    with contextlib.suppress(StepwellError):
+        for stream in streams:
+            table._cut(stream)
+
+
+def writable(table: Any) -> Table:
+    if not isinstance(table, Table):
+        raise UsageError(f"expected a table, such as store.table('replay'), got {type(table).__name__}.")
+    table._writable()
+    return table
+
+
+def snapshot(value: Any, space: Any = None) -> Any:
+    """A copy, since envs and policies reuse their arrays. A Tuple space becomes a dict with keys "0", "1" and so on.
+
+    With a single env's space, it copies a batch just as well.
+    """
+    if isinstance(space, spaces.Tuple):
+        return {str(index): snapshot(value[index], part) for index, part in enumerate(space)}
+    if isinstance(value, Mapping):
+        parts = space.spaces if isinstance(space, spaces.Dict) else {}
+        return {key: snapshot(part, parts.get(key)) for key, part in value.items()}
+    if isinstance(value, str | bytes | int | float | np.generic):
+        return value
+    if not isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf | spaces.Text):
+        with contextlib.suppress(FieldError):
+            if (array := to_array(value)).dtype.kind not in "SU":
+                return array.copy()
+    # No one array holds it. A transform may yet make fields of it; otherwise the table says what is wrong.
+    return copy.deepcopy(value)
+
+
+def row(batch: Any, index: int) -> Any:
+    return {key: row(part, index) for key, part in batch.items()} if isinstance(batch, dict) else batch[index]
