@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import itertools
+import multiprocessing
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
-from stable_baselines3.common.vec_env import SubprocVecEnv
 
 import stepwell
 from benchmarks.measure import Row, in_turns
@@ -29,6 +29,10 @@ def pong() -> gymnasium.Env:
 
 def _steps_a_second(make: Callable[[], gymnasium.Env], count: int, repeats: int) -> dict[str, float]:
     """Every library gets the same random actions."""
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    # Only so that SB3's workers start sooner: each would import torch by itself.
+    multiprocessing.set_forkserver_preload([SubprocVecEnv.__module__, __name__])
     kinds = {
         "Stepwell": stepwell.VectorEnv,
         "`AsyncVectorEnv`": gymnasium.vector.AsyncVectorEnv,

@@ -87,7 +87,15 @@ def _registry() -> dict[str, bytes]:
     specs = {}
     for id, spec in list(gymnasium.registry.items()):
         with contextlib.suppress(Exception):
-            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-                spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
-            specs[id] = pickling.dumps(spec, to_trainer=False)
+            portable = dataclasses.replace(spec, entry_point=_portable(spec.entry_point))
+            specs[id] = pickling.dumps(portable, to_trainer=False)
     return specs
+
+
+def _portable(entry_point: Any) -> Any:
+    """What the main script defines goes by value. The rest goes by name, to be imported only if it is made."""
+    if isinstance(entry_point, str):
+        return pkgutil.resolve_name(entry_point) if entry_point.startswith("__main__:") else entry_point
+    module, name = getattr(entry_point, "__module__", "__main__"), getattr(entry_point, "__name__", "")
+    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is entry_point
+    return f"{module}:{name}" if importable and entry_point else entry_point
