@@ -32,6 +32,7 @@ clean:
 
 .venv/.installed: pyproject.toml constraints.txt $(NATIVE) | .venv/bin/pip
 	.venv/bin/pip install -q -c constraints.txt -e '.[test]'
+	.venv/bin/pip install -q -c constraints.txt --no-deps flatland-rl
 	touch $@
 
 .venv/.bench: .venv/.installed

@@ -26,8 +26,8 @@ from stepwell._system import show_size
 class _State(enum.Enum):
     NEW = "the envs haven't been reset yet"
     BROKEN = "an error or an interrupt cut the last call short"
-    READY = enum.auto()
-    STEPPING = enum.auto()
+    READY = "the envs can step"
+    STEPPING = "a step is pending"
 
 
 class Fleet:
