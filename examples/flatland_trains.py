@@ -14,12 +14,13 @@ import numpy as np
 from flatland.envs.line_generators import sparse_line_generator
 from flatland.envs.observations import GlobalObsForRailEnv
 from flatland.envs.rail_env import RailEnv
+from flatland.envs.rail_env_action import RailEnvActions
 from flatland.envs.rail_generators import sparse_rail_generator
 from flatland.envs.step_utils.states import TrainState
 
 import stepwell
 
-LEFT, FORWARD, RIGHT = 1, 2, 3
+MOVES = (RailEnvActions.MOVE_FORWARD, RailEnvActions.MOVE_LEFT, RailEnvActions.MOVE_RIGHT)
 
 
 def parse_args() -> argparse.Namespace:
@@ -35,6 +36,20 @@ def parse_args() -> argparse.Namespace:
 def make_env(trains: int) -> RailEnv:
     generators = {"rail_generator": sparse_rail_generator(max_num_cities=2), "line_generator": sparse_line_generator()}
     return RailEnv(30, 30, number_of_agents=trains, obs_builder_object=GlobalObsForRailEnv(), **generators)
+
+
+def steer(env: RailEnv, agent: int) -> int:
+    """Takes the shortest way, whoever else is on it."""
+    train = env.agents[agent]
+
+    def distance_after(move: RailEnvActions) -> float:
+        outcome = env.rail.apply_action_independent(move, train.current_configuration or train.initial_configuration)
+        if outcome is None:
+            return np.inf
+        (cell, direction), _ = outcome
+        return env.distance_map.get()[(agent, *cell, direction)]
+
+    return min(MOVES, key=distance_after).value
 
 
 def views(observations: dict, agents) -> dict[int, dict[str, np.ndarray]]:
@@ -56,7 +71,7 @@ def play(envs: list[RailEnv], table: stepwell.Table, rng: np.random.Generator) -
         for index, before in running.items():
             if not before:
                 continue
-            actions = {agent: int(rng.choice([LEFT, FORWARD, RIGHT], p=[0.1, 0.8, 0.1])) for agent in before}
+            actions = {agent: steer(envs[index], agent) for agent in before}
             observations, rewards, dones, info = envs[index].step(actions)
             after = views(observations, before)
             for agent in before:

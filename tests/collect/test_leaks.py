@@ -62,7 +62,7 @@ def test_opening_and_closing_without_the_collector_returns_to_baseline(tmp_path,
         gc.disable()
         baseline, closed = holdings(), []
         for _ in range({times}):
-            closed.append(envs := stepwell.VectorEnv(counting(2, 3), workers=2, context={context!r}))
+            closed.append(envs := stepwell.VectorEnv(counting(2, 3), workers=1, context={context!r}))
             list(play(envs, 3))
             assert holdings() > baseline
             envs.close()

@@ -8,8 +8,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
-from pettingzoo.butterfly import knights_archers_zombies_v11 as zombies
+from pettingzoo import ParallelEnv, make
 from pettingzoo.test import parallel_api_test
 
 import stepwell
@@ -62,7 +61,7 @@ def lives(table):
 @pytest.fixture
 def battle(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    return zombies.parallel_env(spawn_delay=2)
+    return make("parallel", "butterfly/knights_archers_zombies-v11", spawn_delay=2)
 
 
 def test_agents_that_finish_at_different_times_are_read_back_one_by_one(store, battle):

@@ -81,18 +81,22 @@ def _play_one(env: Any, table: stepwell.Table, act: Policy | None, steps: int) -
 
 
 def _play_many(envs: Any, table: stepwell.Table, act: Policy | None, steps: int) -> Iterator[int]:
-    from gymnasium.vector.utils import iterate
-
-    from stepwell._collect.spaces import stack
-
     wanted, count = iter(range(steps)), envs.num_envs
     # The last round may have more steps than are wanted.
     envs = stepwell.record(envs, table, transform=lambda step, _: None if next(wanted, None) is None else step)
     obs, _ = envs.reset()
     for done in range(0, steps, count):
-        if act:
-            chosen = [act(each) for each in iterate(envs.observation_space, obs)]
-            obs, *_ = envs.step(stack(envs.single_action_space, chosen))
-        else:
-            obs, *_ = envs.step(envs.action_space.sample())
+        obs, *_ = envs.step(_act_on_each(act, obs, envs) if act else envs.action_space.sample())
         yield min(count, steps - done)
+
+
+def _act_on_each(act: Policy, observations: Any, envs: Any) -> Any:
+    from gymnasium.vector.utils import iterate
+
+    from stepwell._collect.spaces import stack
+
+    actions = [act(obs) for obs in iterate(envs.observation_space, observations)]
+    try:
+        return stack(envs.single_action_space, actions)
+    except (TypeError, ValueError, LookupError):
+        raise UsageError(f"--policy: expected an action in {envs.single_action_space}, got {actions[0]!r:.60}.") from None

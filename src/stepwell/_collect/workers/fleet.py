@@ -106,8 +106,8 @@ class Fleet:
 
     def close(self, timeout: float | None = None) -> None:
         """`timeout` is how long the envs may take to close; with 0 they are killed."""
-        self._finalizer.detach()
         self._pool.close(timeout)
+        self._finalizer.detach()
 
     def _make_envs(self) -> Any:
         replies, failed = self._pool.fill("in its constructor")

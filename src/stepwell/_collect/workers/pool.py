@@ -135,7 +135,7 @@ class Pool:
 
     def close(self, timeout: float | None = None) -> None:
         """Always returns, and leaves no process. An env that fails to close is a warning."""
-        if self.closed or os.getpid() != self.pid:
+        if os.getpid() != self.pid:
             return
         self.closed, patience = True, 0.0
         try:
@@ -145,9 +145,11 @@ class Pool:
         finally:
             self.discard(list(self.workers), patience)
             if self._block is not None:
-                self._block.close()
+                block, self._block = self._block, None
+                block.close()
             if self._block_fd >= 0:
-                os.close(self._block_fd)
+                fd, self._block_fd = self._block_fd, -1
+                os.close(fd)
 
     def _close_envs(self, limit: float) -> None:
         self.gather("", limit=min(limit, _EXITING_SECONDS))
