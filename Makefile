@@ -15,7 +15,7 @@ test: .venv/.installed
 	.venv/bin/pytest -q
 
 stress: .venv/.installed
-	STEPWELL_STRESS=1 .venv/bin/pytest -q -s tests/crashes tests/model tests/store/test_ram_budget.py
+	STEPWELL_STRESS=1 .venv/bin/pytest -q -s tests/crashes tests/doctor tests/model tests/store/test_ram_budget.py
 
 bench: .venv/.bench
 	.venv/bin/python -m benchmarks $(ONLY)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell._batch import Batch
 from stepwell._collect.record import record
+from stepwell._doctor.guard import Guard
 from stepwell._errors import FieldError, NotEnoughData, StepwellError, StoreFull
 from stepwell._fields.field import Field
 from stepwell._loader import Loader
@@ -18,6 +19,7 @@ __all__ = [
     "Batch",
     "Field",
     "FieldError",
+    "Guard",
     "Loader",
     "Mixture",
     "NotEnoughData",

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from stepwell._cli.check import check
+from stepwell._cli.doctor import SETTINGS, doctor
 from stepwell._cli.info import info
 from stepwell._cli.record import record
 from stepwell._errors import StepwellError
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 for command in (record, info, check):
     app.command()(command)
+app.command(context_settings=SETTINGS)(doctor)
 
 
 def main() -> None:

@@ -1,0 +1,42 @@
+"""What to do about each kind of finding."""
+
+_CLOSE = "Close each when its episode ends, best in a `with` block. A higher `ulimit -n` only delays the crash."
+_RESTART = "Meanwhile `stepwell.Guard` and `stepwell doctor --restart` can carry the run to its end."
+
+ADVICE = {
+    "python": "Prune it, bound it with `deque(maxlen=...)`, or keep summaries and put the rest on disk.",
+    "unheld": "Something keeps what this line makes: look for a cache, a callback or a closure that is never dropped.",
+    "uncollected": "The garbage collector is off, so cycles are never freed: call `gc.collect()` now and then.",
+    "autograd": "Each kept tensor holds its whole graph. Keep `loss.item()` or `loss.detach()` instead.",
+    "native": "Python's allocator doesn't see this memory. Look for a handle that is never closed or freed, and run "
+    f"`memray run --native` for the native stack. {_RESTART}",
+    "anonymous": "No probe answered from inside it. Start the job as `stepwell doctor -- python ...`, on Python 3.10 "
+    "or later and without -I, -E or -S, to learn the line.",
+    "allocator": "This isn't a leak: the memory is free, but the C allocator keeps it. Call `malloc_trim(0)` now and "
+    "then, or set MALLOC_MMAP_THRESHOLD_=131072 and MALLOC_ARENA_MAX=2.",
+    "fits": "This isn't a leak, and it fits.",
+    "overflows": "This isn't a leak, but it won't fit: make the buffer smaller, or keep it in a Stepwell table.",
+    "page_cache": "This isn't a leak: the kernel takes these pages back when it needs them, though `top` and Slurm "
+    "count them.",
+    "file": _CLOSE,
+    "pipe": "Close both ends of each pipe, and `close()` or `communicate()` with each finished process.",
+    "socket": "Close each connection, or keep one and reuse it.",
+    "tensor": "A torch tensor crosses a process pipe as a descriptor, which stays open while the tensor lives. Send "
+    "NumPy arrays or plain numbers, also in `info`, or keep a `.clone()` and drop the original.",
+    "mapped_file": "Each mapped file costs a mapping, and under Python's `mmap` a descriptor too. Close those that are "
+    "done with, or keep the data in one file: a Stepwell store has the same few handles for any number of tables.",
+    "descriptor": _CLOSE,
+    "mapping": "Unmap each when it is done with. A higher vm.max_map_count only delays the crash.",
+    "thread": "Have each thread end and `join()` it, or reuse one pool. An env that starts threads needs `close()`.",
+    "process": "Stop and `join()` each child, or reuse one pool. A vector env needs `close()`.",
+    "zombie": "They have ended, but nobody has collected them: call `wait()` or `join()` on each.",
+    "shared_memory": "These take RAM, and outlive the job. Call `unlink()` as well as `close()`, and delete those left.",
+    "disk": "Keep only the newest few, rotate the log, or write to a larger disk.",
+    "store": "This isn't a leak: a Stepwell store stops at its `disk` budget.",
+    "out_of_memory": "Hold less, or ask for more memory.",
+    "full": "Make room there. Docker gives /dev/shm 64 MB unless `--shm-size` says more.",
+    "truncated": "Look for a file that is cut short while mapped, or for a full disk or /dev/shm under one.",
+    "killed": "Look for what sent the signal: a scheduler's time or memory limit, a watchdog, or a person.",
+    "crashed": "Look into that process: the other error only follows from its end. PYTHONFAULTHANDLER=1 shows the "
+    "Python line of a native crash.",
+}

@@ -1,0 +1,115 @@
+"""The doctor's probe, which lives inside each Python process of the job.
+
+Until it is asked, it is one sleeping thread that `threading` doesn't know of: no descriptor, no signal handler, no
+tracing. The doctor asks with the file PID.ask, and the probe answers with PID.told, or PID.last as it dies.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import atexit
+import os
+import sys
+from time import sleep
+
+_POLL = 0.25
+_folder = ""
+# Held while the probe imports: a child forked in the middle of an import would inherit that module's lock.
+_loading = _thread.RLock()
+
+
+def start(folder: str) -> None:
+    global _folder
+    _folder = folder
+    if sys.version_info >= (3, 12):
+        import warnings
+
+        # Python would count the probe's thread, and warn a job that has no other.
+        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+    atexit.register(_at_exit)
+    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_in_child)
+    _start_thread()
+
+
+def tell(suffix: str, facts: object) -> None:
+    """Writes a Python literal, which needs no import."""
+    path = f"{_folder}/{os.getpid()}.{suffix}"
+    with open(f"{path}.part", "wb") as file:
+        file.write(ascii(facts).encode())
+    os.replace(f"{path}.part", path)
+
+
+def _start_thread() -> None:
+    # The thread inherits this mask, so that the job's signals never land on it.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _thread.start_new_thread(_listen, (f"{_folder}/{os.getpid()}.ask",))
+    except (RuntimeError, MemoryError):
+        pass
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _listen(question: str, exists=os.access) -> None:  # type: ignore[no-untyped-def]
+    hooked = False
+    try:
+        while exists(_folder, os.F_OK):
+            sleep(_POLL)
+            hooked = hooked or _hook_worker()
+            if exists(question, os.F_OK):
+                _answer(question)
+    except BaseException:
+        pass
+
+
+def _answer(question: str) -> None:
+    try:
+        with open(question) as file:
+            seconds, *topics = file.read().split()
+        os.unlink(question)
+        with _loading:
+            from . import burst
+        burst.run(float(seconds), topics)
+    except (OSError, MemoryError):
+        # The process may have run out of the very thing that leaks.
+        sleep(1)
+
+
+def _hook_worker() -> bool:
+    """A worker of `multiprocessing` skips `atexit`, but runs its finalizers while its exception is in flight."""
+    util = sys.modules.get("multiprocessing.util")
+    if getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None) is None or util is None:
+        return False
+    util.Finalize(None, _at_exit, exitpriority=1 << 30)
+    return True
+
+
+def _cancel() -> None:
+    if cancel := getattr(sys.modules.get(f"{__name__}.burst"), "cancel", None):
+        cancel()
+
+
+def _in_child() -> None:
+    _loading._at_fork_reinit()  # type: ignore[attr-defined]
+    _cancel()
+    _start_thread()
+
+
+def _at_exit() -> None:
+    try:
+        _cancel()
+        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+        if isinstance(error, Exception):
+            _free_a_descriptor()
+            from . import last_words
+
+            last_words.say(error)
+    except Exception:
+        pass
+
+
+def _free_a_descriptor() -> None:
+    """A process that is dying for want of descriptors can do without its input."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        os.close(0)

@@ -1,0 +1,94 @@
+"""Follows each gauge of each process from the first sign of growth until it rests."""
+
+import collections
+from dataclasses import dataclass, field
+
+from stepwell._doctor import trend
+from stepwell._doctor.findings import Finding
+from stepwell._doctor.probes import Facts
+from stepwell._doctor.proc import Mapping
+from stepwell._doctor.record import Patient, Record
+from stepwell._doctor.trend import Trend
+
+# The least rise that opens a case. For memory it is also at least a hundredth of the level.
+LEAST = {
+    "anon": 4e6,
+    "shmem": 8e6,
+    "file": 24e6,
+    "data": 64e6,
+    "descriptors": 10,
+    "mappings": 40,
+    "threads": 8,
+    "children": 6,
+    "written": 8e6,
+}
+
+
+@dataclass(eq=False)
+class Case:
+    patient: Patient
+    gauge: str
+    trend: Trend
+    opened: float
+    finding: Finding | None = None
+    # What the probe said, when, and whether that names a line.
+    facts: Facts = field(default_factory=dict)
+    heard: float = 0.0
+    settled: bool = False
+    # The first and the newest look from outside.
+    surveyed: float = -1e9
+    targets: list[collections.Counter[str]] = field(default_factory=list)
+    mapped: set[str] = field(default_factory=set)
+    maps: list[list[Mapping]] = field(default_factory=list)
+
+    @property
+    def level(self) -> float:
+        return float(getattr(self.patient.last, self.gauge))
+
+    def rate_of(self, gauge: str) -> float:
+        return trend.rate_over(self.trend, self.patient.series.times, self.patient.series[gauge])
+
+    def is_survey_due(self, now: float) -> bool:
+        """Looks from outside grow rarer as the case grows old."""
+        if now - self.surveyed < min(max(0.9, (now - self.opened) / 4), 60):
+            return False
+        self.surveyed = now
+        return True
+
+
+class Cases:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self.open: dict[tuple[Patient, str], Case] = {}
+        self._warm_until: dict[Patient, float] = {}
+
+    def update(self) -> None:
+        for patient in self._record.living.values():
+            for gauge in LEAST:
+                self._follow(patient, gauge)
+        for key, case in list(self.open.items()):
+            died = case.patient.died
+            # What a worker took went with it. That matters if the job ends soon after, or the worker was killed.
+            if died is not None and case.patient is not self._record.driver:
+                is_past = self._record.now - died > max(case.trend.seconds, 5) and not case.patient.exit_code
+                if is_past or case.patient not in self._record.dead:
+                    del self.open[key]
+        self._warm_until = {patient: time for patient, time in self._warm_until.items() if patient.died is None}
+
+    def excuse(self, patient: Patient, until: float) -> None:
+        """Until then the process was importing: its growth starts afresh."""
+        if until > self._warm_until.get(patient, 0):
+            self._warm_until[patient] = until
+            self.open = {key: case for key, case in self.open.items() if case.patient is not patient or case.settled}
+
+    def _follow(self, patient: Patient, gauge: str) -> None:
+        first = patient.series.times.searchsorted(self._warm_until.get(patient, 0))
+        times, values = patient.series.times[first:], patient.series[gauge][first:]
+        least = max(LEAST[gauge], min(patient.last.anon / 100, 25e6) * (gauge == "anon"))
+        found, case = trend.find(times, values, least), self.open.get((patient, gauge))
+        if found and case:
+            case.trend = found
+        elif found:
+            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now)
+        elif case and len(times) and not trend.goes_on(case.trend, times, values):
+            del self.open[patient, gauge]

@@ -1,0 +1,178 @@
+"""Lets a job stop in good order before it runs out of something."""
+
+import math
+import numbers
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from stepwell._doctor import limits, proc, restarts
+from stepwell._doctor.tree import Tree
+from stepwell._errors import UsageError
+from stepwell._system import parse_size
+
+_RESOURCES = ("memory", "descriptors", "mappings", "shared_memory", "threads", "processes", "disk")
+_OWN = {"descriptors": "descriptors", "mappings": "mappings", "size": "memory", "data": "memory"}
+# Looks are at least this many seconds apart, or a hundred times their own cost, unless a limit is closing in.
+_PAUSE = 0.1
+
+
+class Guard:
+    """Tells a training loop when its process tree is about to run out of something.
+
+    >>> guard = Guard(ram="1TB")
+    >>> if guard.check():
+    ...     save_checkpoint()
+    ...     guard.restart()
+
+    Args:
+        at: The share of a limit at which `check` speaks up.
+        ram: A limit on the memory of the whole tree, beside those of the machine, the cgroup, rlimits and Ray.
+    """
+
+    def __init__(self, *, at: float = 0.9, ram: int | str | None = None) -> None:
+        if not _is_share(at):
+            raise UsageError(f"at: expected a share above 0 and at most 1, such as 0.9, got {at!r:.60}.")
+        proc.require_linux("stepwell.Guard")
+        self._at, self._ram = float(at), None if ram is None else parse_size(ram, "ram")
+        self._survey: _Survey | None = None
+        self._shares: dict[str, float] = {}
+        self._short: str | None = None
+        self._checks = self._passed = self._looked_at = 0
+        self._next_check, self._next_time = 0, 0.0
+
+    def __repr__(self) -> str:
+        return f"Guard(at={self._at}, ram={self._ram})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """In a checkpoint, a guard is its settings."""
+        return vars(Guard(at=self._at, ram=self._ram))
+
+    def check(self) -> str | None:
+        """The resource that is about to run out, or None. Most calls only read the clock.
+
+        It is one of "memory", "descriptors", "mappings", "shared_memory", "threads", "processes" and "disk".
+        """
+        self._checks += 1
+        if self._checks >= self._next_check or time.monotonic() >= self._next_time:
+            self._look()
+        self._passed += self._short is None
+        return self._short
+
+    def restart(self) -> NoReturn:
+        """Exits, by `SystemExit`, for `stepwell doctor --restart` to start the job again. With no doctor, raises."""
+        self._restart(None)
+
+    def _restart(self, progress: float | None) -> NoReturn:
+        is_main = threading.current_thread() is threading.main_thread() and not _is_worker()
+        restarts.send(restarts.Request(self._short, self._checks, self._passed, progress, will_exit=is_main))
+        raise SystemExit(restarts.EXIT_CODE)
+
+    def _metrics(self) -> dict[str, float]:
+        """As of the last look."""
+        assert self._survey is not None
+        readings = self._survey.readings.values()
+        counts = {
+            name: sum(getattr(each, name) for each in readings) for name in ("descriptors", "mappings", "threads")
+        }
+        shares = {f"{name}_share": share for name, share in self._shares.items()}
+        return {"memory": self._survey.memory, **counts, "processes": len(readings), **shares}
+
+    def _look(self) -> None:
+        began = time.thread_time()
+        if self._survey is None or self._survey.pid != os.getpid():
+            self._survey = _Survey()
+        before, self._shares = self._shares, self._survey.shares(self._at, self._ram)
+        worst = max(self._shares, key=self._shares.__getitem__)
+        self._short = worst if self._shares[worst] >= self._at else None
+        # However fast the loop, look again before half of the room that is left can be gone.
+        calls, self._looked_at = self._checks - self._looked_at, self._checks
+        rises = {name: share - before.get(name, share) for name, share in self._shares.items()}
+        safe = [(self._at - self._shares[name]) / rise * calls / 2 for name, rise in rises.items() if rise > 0]
+        self._next_check = self._checks + math.ceil(min([2 * calls, *safe]) if self._short is None else 2 * calls)
+        self._next_time = time.monotonic() + min(max(_PAUSE, 100 * (time.thread_time() - began)), 2)
+
+
+def _is_share(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 < float(value) <= 1
+
+
+def _is_worker() -> bool:
+    ray = sys.modules.get("ray._private.worker")
+    is_actor = ray is not None and ray.global_worker.mode == ray.WORKER_MODE
+    return is_actor or getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None) is not None
+
+
+class _Survey:
+    """How much of each limit the tree has taken. What other programs hold of a shared limit only makes it smaller."""
+
+    def __init__(self) -> None:
+        self.pid, folder = os.getpid(), restarts.folder()
+        self._tree = Tree(restarts.driver() or self.pid, folder)
+        self._machine = limits.Machine(self.pid)
+        self._spaces = {"shared_memory": limits.SHM, "disk": "."}
+        self._first = {name: limits.of_folder(path) for name, path in self._spaces.items()}
+        self._mappings: dict[int, tuple[float, int]] = {}
+        self.readings: dict[int, proc.Reading] = {}
+
+    @property
+    def memory(self) -> float:
+        """At most this: pages that forked workers share are counted for each."""
+        return sum(each.anon + each.shmem for each in self.readings.values()) + self._files
+
+    @property
+    def _files(self) -> float:
+        return max((each.file for each in self.readings.values()), default=0)
+
+    def shares(self, at: float, ram: int | None) -> dict[str, float]:
+        self._read()
+        shares = dict.fromkeys(_RESOURCES, 0.0)
+        for name, share in (*self._own(), *self._tasks(), *self._space(), ("memory", self._memory(at, ram))):
+            shares[name] = max(shares[name], share)
+        return shares
+
+    def _read(self) -> None:
+        self._tree.refresh()
+        readings = {pid: reading for pid in {self.pid, *self._tree.living()} if (reading := proc.read(pid))}
+        known, self._mappings = self._mappings, {}
+        for pid, reading in readings.items():
+            if len(readings) > 1:
+                self._machine.notice(pid, proc.command(pid))
+            size, count = known.get(pid, (0, 0))
+            self._mappings[pid] = (reading.size, count if size == reading.size else proc.count_mappings(pid))
+        self.readings = {pid: each._replace(mappings=self._mappings[pid][1]) for pid, each in readings.items()}
+
+    def _own(self) -> Iterator[tuple[str, float]]:
+        for pid, reading in self.readings.items():
+            for gauge, limit in limits.of_process(reading, proc.rlimits(pid), self._machine.map_count).items():
+                yield _OWN[gauge], limit.used / limit.total
+
+    def _tasks(self) -> Iterator[tuple[str, float]]:
+        processes = len(self._tree.members)
+        tasks = sum(each.threads - 1 for each in self.readings.values()) + processes
+        for limit in self._machine.tasks(proc.rlimits(self.pid), tasks):
+            yield "processes" if tasks < 3 * processes else "threads", _share(tasks, limit)
+
+    def _space(self) -> Iterator[tuple[str, float]]:
+        for name, path in self._spaces.items():
+            if (first := self._first[name]) and (limit := limits.of_folder(path)):
+                yield name, _share(limit.used - first.used, limit)
+
+    def _memory(self, at: float, ram: int | None) -> float:
+        shared = self._machine.memory()
+
+        def share(taken: float) -> float:
+            return max(taken / ram if ram else 0, *(_share(taken - self._files, limit) for limit in shared))
+
+        if share(self.memory) < at or len(self.readings) == 1:
+            return share(self.memory)
+        # The exact figure takes a walk of the page tables, so it is fetched only when it matters.
+        exact = (proc.own_share(pid) or each.anon + each.shmem for pid, each in self.readings.items())
+        return share(sum(exact) + self._files)
+
+
+def _share(taken: float, limit: limits.Limit) -> float:
+    return taken / (taken + limit.room) if taken > 0 else 0.0

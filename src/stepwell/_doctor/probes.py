@@ -1,0 +1,113 @@
+"""The doctor's side of the talk with the probes, through files in a private folder."""
+
+import ast
+import contextlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepwell._doctor import proc
+from stepwell._doctor.record import Patient, Record
+
+Facts = dict[str, Any]
+_AT_ONCE = 8
+_SHORTEST, _LONGEST = 1.0, 15.0
+_PATIENCE = 4.0
+
+
+@dataclass
+class Answer:
+    facts: Facts
+    time: float
+
+
+@dataclass
+class _Talk:
+    asked: float | None = None
+    seconds: float = 0.0
+    heard: bool = False
+    answers: dict[str, Answer] = field(default_factory=dict)
+    # For each topic: how often it was asked about, and when it may be again.
+    rounds: dict[str, int] = field(default_factory=dict)
+    rest_until: dict[str, float] = field(default_factory=dict)
+
+
+class Probes:
+    """With no folder, as under `--pid`, nobody answers."""
+
+    def __init__(self, record: Record, folder: Path | None) -> None:
+        self._record, self._folder = record, folder
+        self._talks: dict[Patient, _Talk] = {}
+
+    def answer(self, patient: Patient, topic: str) -> Answer | None:
+        return self._talks[patient].answers.get(topic) if patient in self._talks else None
+
+    def is_silent(self, patient: Patient) -> bool:
+        """It has no probe, or a native call holds the GIL."""
+        talk = self._talks.get(patient, _Talk())
+        waited = 0 if talk.asked is None else self._record.now - talk.asked
+        return self._folder is None or waited > _PATIENCE + (5 * talk.seconds if talk.heard else 0)
+
+    def ask(self, patient: Patient, wanted: dict[str, bool], pause: float = 0.0) -> None:
+        """Asks about those topics that are due. One that is settled (True) is looked at again far more rarely.
+
+        `pause` is the longest that the growth rests, which a burst must outlast.
+        """
+        talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
+        busy = sum(each.asked is not None and not self.is_silent(other) for other, each in self._talks.items())
+        due = [topic for topic, settled in wanted.items() if now >= self._due(talk, topic, settled)]
+        if self._folder is None or talk.asked is not None or not due or busy >= _AT_ONCE:
+            return
+        tries = 0 if all(wanted[topic] for topic in due) else min(talk.rounds.get(topic, 0) for topic in due)
+        talk.asked, talk.seconds = now, min(max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), _LONGEST)
+        # Imports are warm-up, unless they never end.
+        words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > 120 and due != ["files"])]
+        draft = self._folder / "draft"
+        with contextlib.suppress(OSError):
+            draft.write_text(" ".join(words))
+            draft.replace(self._folder / f"{patient.pid}.ask")
+
+    def collect(self) -> None:
+        if self._folder is None:
+            return
+        for name in os.listdir(self._folder) if self._folder.is_dir() else []:
+            pid, _, suffix = name.partition(".")
+            if suffix in ("told", "last") and (facts := self._take(self._folder / name)):
+                (self._hear if suffix == "told" else self._hear_last)(self._record.find(int(pid)), facts)
+        for patient, talk in list(self._talks.items()):
+            if patient.died is not None and talk.asked is not None:
+                talk.asked = None
+                (self._folder / f"{patient.pid}.ask").unlink(missing_ok=True)
+            if patient.died is not None and patient not in self._record.dead:
+                del self._talks[patient]
+
+    def _due(self, talk: _Talk, topic: str, settled: bool) -> float:
+        """Bursts grow rarer, so that a long run with a leak spends next to none of its time in them."""
+        rounds = talk.rounds.get(topic, 0)
+        rest = 10 * 3.0 ** min(rounds, 6) if settled else 3.0 ** min(rounds, 8) - 3
+        return talk.rest_until.get(topic, -1e9) + rest
+
+    def _take(self, path: Path) -> Facts:
+        with contextlib.suppress(OSError, ValueError, SyntaxError):
+            taken = path.replace(path.with_name("taken"))
+            return dict(ast.literal_eval(proc.text(taken)))
+        return {}
+
+    def _hear(self, patient: Patient, facts: Facts) -> None:
+        talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
+        talk.heard = True
+        for topic in facts["topics"]:
+            earlier = talk.answers.get(topic)
+            if facts.get("done") or earlier is None or not earlier.facts.get("done") or earlier.facts.get("importing"):
+                talk.answers[topic] = Answer(facts, now)
+            if facts.get("done"):
+                talk.rounds[topic] = talk.rounds.get(topic, 0) + (not facts.get("importing"))
+                talk.rest_until[topic] = now
+        if facts.get("done"):
+            talk.asked = None
+
+    def _hear_last(self, patient: Patient, facts: Facts) -> None:
+        patient.last_words = facts | {"time": self._record.now}
+        for pid, code in list(facts.get("children", {}).items())[-16:]:
+            self._record.find(pid).exit_code = code

@@ -1,0 +1,148 @@
+"""One process, read from /proc. Whatever can't be read, as of a process that has just ended, comes back empty."""
+
+import contextlib
+import os
+import re
+from typing import NamedTuple
+
+import psutil
+
+from stepwell._errors import UsageError
+
+_MAPPING = re.compile(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ *(.*)\n(?:[A-Z].*\n)*?Rss: +(\d+)", re.MULTILINE)
+_FIELD = re.compile(r"^(\w+):\s+(\d+)( kB)?$", re.MULTILINE)
+_RLIMITS = ("NOFILE", "AS", "DATA", "NPROC", "FSIZE")
+
+
+class Reading(NamedTuple):
+    """`data` and `size` are the private and the whole address space, touched or not. `anon` includes swap."""
+
+    anon: float = 0
+    file: float = 0
+    shmem: float = 0
+    data: float = 0
+    size: float = 0
+    descriptors: float = 0
+    mappings: float = 0
+    threads: float = 0
+    children: float = 0
+    written: float = 0
+
+
+class Stat(NamedTuple):
+    parent: int
+    started: int
+    is_zombie: bool
+    wait_status: int
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    shared: bool
+    path: str
+    resident: int
+
+    @property
+    def untouched(self) -> int:
+        return self.end - self.start - self.resident
+
+
+def require_linux(what: str) -> None:
+    if not os.path.exists("/proc/self/status"):
+        raise UsageError(f"{what} reads /proc, which this system lacks. It needs Linux or WSL.")
+
+
+def text(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.readall())
+    except OSError:
+        return ""
+
+
+def fields(path: str | os.PathLike[str]) -> dict[str, int]:
+    return {name: int(number) * (1024 if unit else 1) for name, number, unit in _FIELD.findall(text(path))}
+
+
+def stat(pid: int) -> Stat | None:
+    words = text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    if len(words) < 50:
+        return None
+    # A process whose main thread has ended looks like a zombie while its other threads run.
+    return Stat(int(words[1]), int(words[19]), words[0] in "ZX" and int(words[17]) <= 1, int(words[49]))
+
+
+def read(pid: int) -> Reading | None:
+    """All but the mappings and the children, which cost more to count."""
+    status, io = fields(f"/proc/{pid}/status"), fields(f"/proc/{pid}/io")
+    if "RssAnon" not in status:
+        return None
+    return Reading(
+        anon=status["RssAnon"] + status.get("VmSwap", 0),
+        file=status["RssFile"],
+        shmem=status["RssShmem"],
+        data=status["VmData"],
+        size=status["VmSize"],
+        descriptors=count_descriptors(pid),
+        threads=status["Threads"],
+        written=io.get("write_bytes", 0),
+    )
+
+
+def count_descriptors(pid: int) -> int:
+    # Since Linux 6.2 the folder's size is the count.
+    with contextlib.suppress(OSError):
+        return os.stat(f"/proc/{pid}/fd").st_size or len(os.listdir(f"/proc/{pid}/fd"))
+    return 0
+
+
+def count_mappings(pid: int) -> int:
+    return text(f"/proc/{pid}/maps").count("\n")
+
+
+def descriptors(pid: int) -> dict[str, str]:
+    """What each descriptor leads to, by its path under /proc."""
+    targets = {}
+    with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                targets[entry.path] = os.readlink(entry.path)
+    return targets
+
+
+def mapped_paths(pid: int) -> list[str]:
+    """One for each mapping; "" for an anonymous one."""
+    return ["".join(line.split(None, 5)[5:]) for line in text(f"/proc/{pid}/maps").splitlines()]
+
+
+def mappings(pid: int) -> list[Mapping]:
+    """Those in use. The kernel walks the page tables for this, at some milliseconds a gigabyte."""
+    return [
+        Mapping(int(start, 16), int(end, 16), "s" in access, path, int(resident) * 1024)
+        for start, end, access, path, resident in _MAPPING.findall(text(f"/proc/{pid}/smaps"))
+        if "r" in access
+    ]
+
+
+def own_share(pid: int) -> int | None:
+    """Memory that isn't a file's, with each shared page divided among its users."""
+    sums = fields(f"/proc/{pid}/smaps_rollup")
+    return sums["Pss"] - sums.get("Pss_File", 0) + sums.get("SwapPss", 0) if "Pss" in sums else None
+
+
+def rlimits(pid: int) -> dict[str, int]:
+    """The soft limits that are finite."""
+    with contextlib.suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        soft = {name: process.rlimit(getattr(psutil, f"RLIMIT_{name}"))[0] for name in _RLIMITS}
+        return {name: value for name, value in soft.items() if value != psutil.RLIM_INFINITY}
+    return {}
+
+
+def command(pid: int) -> list[str]:
+    return [word for word in text(f"/proc/{pid}/cmdline").split("\0") if word.strip()]
+
+
+def environment(pid: int) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in text(f"/proc/{pid}/environ").split("\0"))

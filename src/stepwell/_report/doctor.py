@@ -1,0 +1,67 @@
+"""The doctor's page."""
+
+from stepwell._doctor.findings import IN_BYTES, Finding, show_time
+from stepwell._doctor.record import Patient
+from stepwell._doctor.report import Report
+from stepwell._doctor.series import Array
+from stepwell._report.page import Html, page, table, tag
+from stepwell._report.plot import Label, plot
+from stepwell._system import show_size
+
+_TONES = {"leak": "bad", "filling": "warn", "stable": "good"}
+_GAUGES = {
+    "anon": "Private memory",
+    "shmem": "Shared memory",
+    "file": "Mapped files' pages",
+    "descriptors": "Descriptors",
+    "mappings": "Mappings",
+    "threads": "Threads",
+    "children": "Children",
+    "written": "Written to disk",
+}
+_SIZES = ("anon", "shmem", "file", "written")
+_CURVES, _ROWS = 6, 100
+
+
+def render(report: Report) -> str:
+    ending = "still running" if report.exit_code is None else f"exit code {report.exit_code}"
+    patients = sorted((each for each in report.patients if len(each.series)), key=lambda each: -each.memory)
+    rows = ([each, *(_label(name)(each.series[name].max()) for name in _GAUGES)] for each in patients[:_ROWS])
+    return page(
+        f"Stepwell doctor: {report.verdict}",
+        tag("h1", "Stepwell doctor: ", tag("span", report.verdict, class_=_TONES[report.verdict])),
+        tag("p", tag("code", report.title), tag("span", f" · {show_time(report.seconds)} · {ending}", class_="dim")),
+        *map(_finding, report.findings),
+        *(tag("p", line) for line in (report.cleared, *report.notes)),
+        tag("h2", "Over time"),
+        tag("div", *(_gauge(name, patients) for name in _GAUGES), class_="grid"),
+        tag("h2", "The peaks of each process"),
+        table(["Process", *_GAUGES.values()], rows),
+    )
+
+
+def _label(gauge: str) -> Label:
+    return show_size if gauge in _SIZES else "{:,.0f}".format
+
+
+def _finding(finding: Finding) -> Html:
+    parts = [tag("p", tag("strong", finding.summary)), tag("p", finding.remedy)]
+    if finding.curve and len(finding.curve[0]) > 1:
+        in_bytes = finding.resource in IN_BYTES
+        ceiling = finding.limit.total if finding.limit and not in_bytes else None
+        title = finding.resource.replace("_", " ").capitalize()
+        parts.append(_over_time(title, {finding.who: finding.curve}, _label("anon" if in_bytes else ""), ceiling))
+    return tag("section", *parts, class_="bad" if finding.cause else _TONES[finding.verdict])
+
+
+def _gauge(name: str, patients: list[Patient]) -> Html:
+    highest = sorted(patients, key=lambda each: -each.series[name].max())[:_CURVES]
+    curves = {str(each): (each.series.times, each.series[name]) for each in highest if each.series[name].any()}
+    return _over_time(_GAUGES[name], curves, _label(name)) if curves else Html()
+
+
+def _over_time(title: str, curves: dict[str, tuple[Array, Array]], label: Label, ceiling: float | None = None) -> Html:
+    longest = max(times[-1] for times, _ in curves.values())
+    unit, length = ("h", 3600) if longest > 18_000 else ("min", 60) if longest > 300 else ("s", 1)
+    scaled = {name: (times / length, values) for name, (times, values) in curves.items()}
+    return plot(title, scaled, x_label=lambda time: f"{time:g} {unit}", y_label=label, ceiling=ceiling)

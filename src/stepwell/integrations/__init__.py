@@ -1,0 +1,1 @@
+"""Adapters for other frameworks. Each module imports its framework only when it is itself imported."""

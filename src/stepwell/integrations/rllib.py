@@ -1,0 +1,82 @@
+"""Guards an RLlib run: resource metrics in its results, and a checkpoint and a restart before it hits a limit."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from stepwell._doctor import restarts
+from stepwell._doctor.guard import Guard
+from stepwell._errors import UsageError, warn
+
+__all__ = ["GuardCallback"]
+
+
+class GuardCallback(RLlibCallback):
+    """Give it to `config.callbacks`, and run the job under `stepwell doctor --restart`.
+
+        config.callbacks(GuardCallback("runs/ppo", ram="16GB"))
+
+    Each result gains the key "stepwell". When the guard speaks up, the algorithm is saved and the job restarted; the
+    next algorithm to be built resumes from there. Loop on `algorithm.iteration`, which is restored too.
+
+    Args:
+        path: The folder for the checkpoints. With none, as in `config.callbacks(GuardCallback)`, they go to a temporary
+            folder that lasts as long as the doctor.
+        at: The share of a limit at which to restart.
+        ram: A limit on the memory of the whole job, beside those of the machine, the cgroup, rlimits and Ray.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, at: float = 0.9, ram: int | str | None = None
+    ) -> None:
+        super().__init__()
+        if path is not None and (not isinstance(path, str | os.PathLike) or "://" in str(path)):
+            raise UsageError(f"path: expected a local folder for the checkpoints, got {path!r:.60}.")
+        self._path = None if path is None else Path(path).expanduser().absolute()
+        self._guard = Guard(at=at, ram=ram)
+        self._has_warned = False
+
+    def __call__(self) -> "GuardCallback":
+        """RLlib calls what it is given, to make a callback for each process."""
+        return type(self)(self._path, at=self._guard._at, ram=self._guard._ram)
+
+    @functools.cached_property
+    def _folder(self) -> Path | None:
+        doctor = restarts.folder()
+        return self._path or (doctor.parent / "rllib" if doctor and restarts.is_offered() else None)
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        if saved := self._checkpoints():
+            algorithm.restore_from_path(str(saved[-1]))
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
+        self._guard._look()
+        resource = self._guard._short
+        result["stepwell"] = self._guard._metrics()
+        if resource and restarts.is_offered():
+            self._save(algorithm)
+            self._guard._restart(algorithm.iteration)
+        if resource and not self._has_warned:
+            self._has_warned = True
+            saved = f"The algorithm is saved in {self._save(algorithm)}. " if self._folder else ""
+            warn(f"this job is about to run out of {resource}. {saved}`stepwell doctor --restart` would restart it.")
+
+    def _checkpoints(self) -> list[Path]:
+        found = self._folder.glob("guard-*") if self._folder else ()
+        return sorted(path for path in found if path.name.removeprefix("guard-").isdigit())
+
+    def _save(self, algorithm: Any) -> Path:
+        """A checkpoint gets its name once it is whole, and only then do the older ones go."""
+        assert self._folder is not None
+        draft, final = self._folder / "guard-draft", self._folder / f"guard-{algorithm.iteration:09}"
+        shutil.rmtree(draft, ignore_errors=True)
+        algorithm.save_to_path(str(draft))
+        shutil.rmtree(final, ignore_errors=True)
+        draft.rename(final)
+        for older in set(self._checkpoints()) - {final}:
+            shutil.rmtree(older)
+        return final

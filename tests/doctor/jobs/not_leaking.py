@@ -1,0 +1,99 @@
+"""Jobs whose memory rises for a good reason. The buffers fill at 4 MB/s, and stop at 800 MB."""
+
+import collections
+import mmap
+import os
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+from pacing import MB, libc, main, rounds, take
+
+SIZE, CAPACITY = 400_000, 2_000
+
+
+class ReplayBuffer:
+    def __init__(self):
+        self.capacity, self.items = CAPACITY, []
+
+
+def preallocated():
+    import numpy as np
+
+    buffer = ReplayBuffer()
+    buffer.observations = np.zeros((CAPACITY, SIZE), np.uint8)
+    for step in rounds():
+        buffer.observations[step % CAPACITY] = 1  # preallocated
+
+
+def bounded_deque():
+    replay = collections.deque(maxlen=CAPACITY)
+    for _ in rounds():
+        replay.append(b"x" * SIZE)  # bounded_deque too_large
+
+
+def too_large():
+    resource.setrlimit(resource.RLIMIT_DATA, (600 * MB, 600 * MB))
+    bounded_deque()
+
+
+def ring_in_a_list():
+    buffer = ReplayBuffer()
+    for _ in rounds():
+        if len(buffer.items) < buffer.capacity:
+            buffer.items.append(b"x" * SIZE)  # ring_in_a_list
+
+
+def mapped_file():
+    with open("data.bin", "w+b") as file:
+        file.truncate(CAPACITY * SIZE)
+        pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    pages.madvise(mmap.MADV_RANDOM)
+    for step in rounds():
+        pages[step * SIZE : (step + 1) * SIZE : 4096]
+
+
+def retention():
+    """Frees 100 MB in blocks, with a small live one after each."""
+    blocks = [(take(100_000), take(64)) for _ in range(1_000)]
+    for block, _ in blocks:
+        libc.free(block)
+    for _ in rounds():
+        pass
+
+
+def warm_up():
+    kept = []
+    for step in rounds():
+        if step < 50:
+            kept.append(b"x" * MB)
+
+
+def levelling_off():
+    kept = []
+    for step in rounds():
+        kept.append(b"x" * int(2 * MB * 0.97**step))
+
+
+def sawtooth():
+    rollout = []
+    for step in rounds():
+        rollout.append(b"x" * MB)
+        if step % 40 == 39:
+            rollout.clear()
+
+
+def tidy():
+    """Takes every kind of thing, and gives it back."""
+    for step in rounds(0.2):
+        shared = Path(f"/dev/shm/tidy{os.getpid()}_{step}")
+        shared.write_bytes(bytes(MB))
+        Path("checkpoint.bin").write_bytes(bytes(MB))
+        with subprocess.Popen(["true"], stdout=subprocess.PIPE), open("log.txt", "a") as log:
+            print(time.time(), file=log)
+        shared.unlink()
+
+
+if __name__ == "__main__":
+    main(globals())
