@@ -1,4 +1,5 @@
 import pytest
+from support.ray import local_ray  # noqa: F401
 
 import stepwell
 

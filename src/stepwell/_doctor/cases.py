@@ -30,6 +30,9 @@ class Case:
     gauge: str
     trend: Trend
     opened: float
+    # When the growth began, and from what level. The trend may cover only its newest part.
+    since: float
+    base: float
     finding: Finding | None = None
     # What the probe said, when, and whether that names a line.
     facts: Facts = field(default_factory=dict)
@@ -44,6 +47,14 @@ class Case:
     @property
     def level(self) -> float:
         return float(getattr(self.patient.last, self.gauge))
+
+    @property
+    def age(self) -> float:
+        return self.trend.end - self.since
+
+    @property
+    def rise(self) -> float:
+        return max(self.trend.rise, self.trend.floor - self.base)
 
     def rate_of(self, gauge: str) -> float:
         return trend.rate_over(self.trend, self.patient.series.times, self.patient.series[gauge])
@@ -70,7 +81,7 @@ class Cases:
             died = case.patient.died
             # What a worker took went with it. That matters if the job ends soon after, or the worker was killed.
             if died is not None and case.patient is not self._record.driver:
-                is_past = self._record.now - died > max(case.trend.seconds, 5) and not case.patient.exit_code
+                is_past = self._record.now - died > max(case.age, 5) and not case.patient.exit_code
                 if is_past or case.patient not in self._record.dead:
                     del self.open[key]
         self._warm_until = {patient: time for patient, time in self._warm_until.items() if patient.died is None}
@@ -89,6 +100,12 @@ class Cases:
         if found and case:
             case.trend = found
         elif found:
-            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now)
-        elif case and len(times) and not trend.goes_on(case.trend, times, values):
+            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now, found.start, found.floor - 0.8 * found.rise)
+        elif case and len(times) and not trend.goes_on(case.trend, times, values, _grace(case)):
             del self.open[patient, gauge]
+
+
+def _grace(case: Case) -> float:
+    """An old leak must rest for longer to count as over. And after a burst, one can hide in what the probe freed."""
+    hidden = min(4e6 / case.trend.rate, 30) if case.facts and case.gauge == "anon" else 0
+    return min(0.4 * case.age, 120) + hidden

@@ -53,7 +53,7 @@ class Diagnosis:
 
     def age(self, finding: Finding) -> float:
         """For how long it has been growing, where that is known."""
-        ages = [case.trend.seconds for case in self._cases.open.values() if case.finding is finding]
+        ages = [case.age for case in self._cases.open.values() if case.finding is finding]
         return ages[0] if ages else self._record.now
 
     def _hear(self, case: Case) -> None:
@@ -74,9 +74,10 @@ class Diagnosis:
 
     def _diagnose(self, case: Case) -> Finding | None:
         patient, is_count = case.patient, case.gauge in handles.RESOURCES
-        if patient.died is None and case.is_survey_due(self._record.now):
+        is_over = patient.died is not None or patient.is_exiting or case.level < case.trend.floor
+        if not is_over and case.is_survey_due(self._record.now):
             handles.survey(case, self._record) if is_count else memory.survey(case)
-        if patient.died is not None and case.finding and case.heard < patient.died - 1:
+        if is_over and case.finding and case.heard < self._record.now:
             return case.finding
         finding = handles.diagnose(case) if is_count else memory.diagnose(case, self._probes.is_silent(patient))
         if finding:
@@ -114,7 +115,9 @@ class Diagnosis:
     def _ask(self, patient: Patient, cases: list[Case]) -> None:
         own = [case for case in cases if case.patient is patient and case.gauge in _TOPICS]
         wanted: dict[str, bool] = {}
-        for case in own:
+        # A burst would see nothing of what has come to rest.
+        rising = [case for case in own if self._record.now - case.trend.end <= 1.5 * case.trend.pause + 2]
+        for case in rising:
             wanted[_TOPICS[case.gauge]] = wanted.get(_TOPICS[case.gauge], True) and case.settled
         for (owner, in_shm), pile in self._piles.items():
             if owner is patient:
@@ -124,7 +127,7 @@ class Diagnosis:
         if self._needs_trim(patient, own):
             wanted = {"trim": False}
         if wanted:
-            self._probes.ask(patient, wanted, max((case.trend.pause for case in own), default=0))
+            self._probes.ask(patient, wanted, min((case.trend.pause for case in rising if not case.settled), default=0))
 
     def _needs_trim(self, patient: Patient, cases: list[Case]) -> bool:
         """Once for each level: when the allocator is seen to keep more and more, or memory has come to rest high."""

@@ -31,6 +31,7 @@ class Finding:
     seconds_to_limit: float | None = None
     # For what is filling: how much more it will take.
     remaining: float | None = None
+    outlook: str = ""
     # How the job died of it.
     cause: str = ""
     curve: tuple[Array, Array] | None = field(default=None, repr=False)
@@ -45,7 +46,7 @@ class Finding:
         place = f", {'under' if self.kind == 'native' else 'at'} {short(self.site)}" * bool(self.site)
         holder = f", held by {self.holder}" * bool(self.holder)
         if self.what:
-            return f"{self.cause} {self.who} {self.what}{place}{holder}{self._forecast()}.".strip()
+            return f"{self.cause} {self.who} {self.what}{place}{holder}{self.outlook}{self._forecast()}.".strip()
         return (
             self.cause
             + f" They were held by {self.holder}." * bool(holder)
@@ -91,7 +92,7 @@ def show_rate(rate: float, things: str) -> str:
     count, period = (
         (rate, "second") if rate >= 1 else (rate * 60, "minute") if rate >= 1 / 60 else (rate * 3600, "hour")
     )
-    return f"{count:,.{0 if count >= 10 else 1}f} {things} {'an' if period == 'hour' else 'a'} {period}"
+    return f"{count:,.{0 if count >= 9.95 else 1}f} {things} {'an' if period == 'hour' else 'a'} {period}"
 
 
 def counted(count: float, noun: str) -> str:

@@ -7,7 +7,7 @@ from stepwell._doctor import proc
 from stepwell._doctor.advice import ADVICE
 from stepwell._doctor.cases import Case
 from stepwell._doctor.findings import Finding, show_rate
-from stepwell._doctor.patterns import commonest
+from stepwell._doctor.patterns import commonest, is_library
 from stepwell._doctor.record import Record
 
 RESOURCES = {"descriptors": "descriptors", "mappings": "mappings", "threads": "threads", "children": "processes"}
@@ -16,7 +16,7 @@ _THINGS = {
     "shared_memory": "shared memory",
     "anonymous": "anonymous memory",
 }
-_ANONYMOUS_MAPPINGS = 500
+_NAMED_MAPPINGS, _ANONYMOUS_MAPPINGS = 20, 500
 
 
 def survey(case: Case, record: Record) -> None:
@@ -26,10 +26,11 @@ def survey(case: Case, record: Record) -> None:
         targets = ["zombie" if stat.is_zombie else record.find(child).name for child, stat in children[-200:]]
     elif case.gauge == "descriptors":
         targets = list(proc.descriptors(pid).values())
-        case.mapped = {*targets} & {*proc.mapped_paths(pid)}
+        case.mapped = {*targets} & {*proc.mapped_paths(pid)} or case.mapped
     else:
-        targets = proc.mapped_paths(pid) if case.gauge == "mappings" else []
-    if targets:
+        targets = [path for path in proc.mapped_paths(pid) if not is_library(path)] * (case.gauge == "mappings")
+    # A process that is shutting down would show only what it has left.
+    if targets and (not case.targets or len(targets) >= case.targets[-1].total()):
         case.targets = [*case.targets[:1], collections.Counter(targets)]
 
 
@@ -46,7 +47,7 @@ def diagnose(case: Case) -> Finding | None:
     else:
         kind, things, remedy = describe(resource, targets, case.mapped)
         # The allocators map and unmap as they please, and neighbouring mappings merge.
-        if resource == "mappings" and (not added or (kind == "anonymous" and case.trend.rise < _ANONYMOUS_MAPPINGS)):
+        if resource == "mappings" and added.total() < (_ANONYMOUS_MAPPINGS if kind == "anonymous" else _NAMED_MAPPINGS):
             return None
         what = f"gains {show_rate(case.trend.rate, resource)} for {things}"
     site, holder = _place(case, "size" if resource == "mappings" else resource)

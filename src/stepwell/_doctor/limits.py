@@ -44,7 +44,7 @@ def of_folder(path: str, *, files: bool = False) -> Limit | None:
         space = os.statvfs(path)
     except OSError:
         return None
-    name = SHM if path == SHM else "disk"
+    name = SHM if path == SHM else "the disk"
     if files:
         return Limit(f"file limit of {name}", space.f_files, space.f_files - space.f_favail) if space.f_files else None
     total = space.f_blocks * space.f_frsize

@@ -7,7 +7,7 @@ from stepwell._doctor import proc, trend
 from stepwell._doctor.advice import ADVICE
 from stepwell._doctor.cases import Case
 from stepwell._doctor.findings import Finding, short, show_time
-from stepwell._doctor.patterns import pattern
+from stepwell._doctor.patterns import is_library, pattern
 from stepwell._doctor.probes import Facts
 from stepwell._system import show_size
 
@@ -17,7 +17,8 @@ _SMALL_OBJECT = 64
 
 
 def survey(case: Case) -> None:
-    case.maps = [*case.maps[-2:], proc.mappings(case.patient.pid)]
+    if mappings := proc.mappings(case.patient.pid):
+        case.maps = [*case.maps[-2:], mappings]
 
 
 def diagnose(case: Case, is_silent: bool) -> Finding | None:
@@ -27,12 +28,14 @@ def diagnose(case: Case, is_silent: bool) -> Finding | None:
     if not case.facts and not is_silent:
         return None
     finding = _held(case) or _touched(case) or _retained(case) or _unheld(case)
+    if finding.kind == "native" and "allocations" not in case.facts and case.patient.died is None and not is_silent:
+        return None
     # Healthy processes creep, as caches and arenas settle. It takes less to convict a container that is seen to grow.
-    least = 0 if finding.holder else min(case.level / 25, 100e6) if case.facts else min(case.level / 10, 200e6)
-    if finding.verdict == "leak" and not finding.holder:
-        is_proven = case.trend.rise >= max(least, 10e6 if case.facts else 24e6) and len(case.maps) > 1
-        return finding if is_proven and (case.facts or case.trend.seconds >= 5) else None
-    return finding
+    if finding.verdict != "leak" or (finding.holder and finding.kind != "native"):
+        return finding
+    if case.facts:
+        return finding if case.rise >= min(max(case.level / 25, 10e6), 100e6) else None
+    return finding if case.rise >= min(max(case.level / 10, 24e6), 200e6) and case.age >= 5 and case.maps[1:] else None
 
 
 def trimmed(pid: int, who: str, size: float) -> Finding:
@@ -142,14 +145,14 @@ def _gauge_of(mapping: proc.Mapping) -> str:
 
 
 def _filling(case: Case, finding: Finding, remaining: float) -> Finding:
-    last = case.patient.last
-    level = show_size(last.anon + last.shmem + last.file + remaining)
-    what = f"{finding.what}, and will stop at about {level} in {show_time(remaining / finding.rate)}"
-    return dataclasses.replace(finding, what=what, verdict="filling", remaining=remaining)
+    series = case.patient.series
+    level = show_size((series["anon"] + series["shmem"] + series["file"])[-3:].max() + remaining)
+    outlook = f", and will stop at about {level} in {show_time(remaining / finding.rate)}"
+    return dataclasses.replace(finding, outlook=outlook, verdict="filling", remaining=remaining)
 
 
 def _mapped_file(case: Case) -> Finding | None:
-    touched = [each for each in _being_touched(case) if ".so" not in each.path.rpartition("/")[2]]
+    touched = [each for each in _being_touched(case) if not is_library(each.path)]
     if not touched:
         return None
     things = f"of the pages of {pattern([each.path for each in touched])}"
@@ -173,14 +176,17 @@ def _unheld(case: Case) -> Finding:
     is_rising = case.facts["rates"]["blocks"] * _SMALL_OBJECT >= _ENOUGH * rate / 2 or made == line.get("site")
     if made and is_rising and sum(allocations.values()) >= _ENOUGH * rate / 2:
         remedy = ADVICE["unheld" if case.facts["collecting"] else "uncollected"]
-        return _new(case, "python", "of Python objects", site=made, remedy=remedy)
+        holder = _added_to_at(case, made)
+        return _new(case, "python", "of Python objects", site=made, holder=holder, remedy=ADVICE["python"] if holder else remedy)
     things = "of address space that it doesn't touch" if case.gauge == "data" else "of native memory"
-    finding = _new(case, "native", things, site=line.get("site"))
-    for holder in case.facts["holders"]:
-        if finding.site and _line(case, f"holder {holder['name']}").get("site") == finding.site:
-            finding.holder = finding.holder or holder["name"]
+    finding = _new(case, "native", things, site=line.get("site"), holder=_added_to_at(case, line.get("site")))
     if line.get("line", finding.site) != finding.site:
         finding.remedy = f"Inside the library, the line is {short(line['line'])}. {finding.remedy}"
     if line.get("rival"):
         finding.remedy = f"{short(line['rival'])} takes as much, and may be the one. {finding.remedy}"
     return finding
+
+
+def _added_to_at(case: Case, site: str | None) -> str | None:
+    names = (holder["name"] for holder in case.facts["holders"] if not _will_stop(case, holder))
+    return next((name for name in names if site and _line(case, f"holder {name}").get("site") == site), None)

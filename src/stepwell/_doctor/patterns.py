@@ -21,6 +21,10 @@ def kind_of(target: str) -> str:
     return target.removeprefix("anon_inode:").strip("[").partition(":")[0].strip("]")
 
 
+def is_library(path: str) -> bool:
+    return ".so" in os.path.basename(path)
+
+
 def stem(names: list[str]) -> str:
     """How they all begin, up to their numbers."""
     return os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071

@@ -12,7 +12,7 @@ from stepwell._doctor.record import Patient, Record
 
 Facts = dict[str, Any]
 _AT_ONCE = 8
-_SHORTEST, _LONGEST = 1.0, 15.0
+_SHORTEST, _LONGEST = 1.0, 30.0
 _PATIENCE = 4.0
 
 
@@ -26,6 +26,7 @@ class Answer:
 class _Talk:
     asked: float | None = None
     seconds: float = 0.0
+    topics: list[str] = field(default_factory=list)
     heard: bool = False
     answers: dict[str, Answer] = field(default_factory=dict)
     # For each topic: how often it was asked about, and when it may be again.
@@ -55,12 +56,12 @@ class Probes:
         `pause` is the longest that the growth rests, which a burst must outlast.
         """
         talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
-        busy = sum(each.asked is not None and not self.is_silent(other) for other, each in self._talks.items())
         due = [topic for topic, settled in wanted.items() if now >= self._due(talk, topic, settled)]
-        if self._folder is None or talk.asked is not None or not due or busy >= _AT_ONCE:
+        if self._folder is None or not due or not self._may_ask(talk, due):
             return
         tries = 0 if all(wanted[topic] for topic in due) else min(talk.rounds.get(topic, 0) for topic in due)
-        talk.asked, talk.seconds = now, min(max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), _LONGEST)
+        talk.seconds = min(max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), 4 * _SHORTEST * 2 ** min(tries, 4), _LONGEST)
+        talk.asked, talk.topics = now, due
         # Imports are warm-up, unless they never end.
         words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > 120 and due != ["files"])]
         draft = self._folder / "draft"
@@ -71,16 +72,24 @@ class Probes:
     def collect(self) -> None:
         if self._folder is None:
             return
+        hearers = {"told": self._hear, "last": self._hear_last, "exit": self._hear_exit}
         for name in os.listdir(self._folder) if self._folder.is_dir() else []:
             pid, _, suffix = name.partition(".")
-            if suffix in ("told", "last") and (facts := self._take(self._folder / name)):
-                (self._hear if suffix == "told" else self._hear_last)(self._record.find(int(pid)), facts)
+            if suffix in hearers and (facts := self._take(self._folder / name)):
+                hearers[suffix](self._record.find(int(pid)), facts)
         for patient, talk in list(self._talks.items()):
             if patient.died is not None and talk.asked is not None:
                 talk.asked = None
                 (self._folder / f"{patient.pid}.ask").unlink(missing_ok=True)
             if patient.died is not None and patient not in self._record.dead:
                 del self._talks[patient]
+
+    def _may_ask(self, talk: _Talk, topics: list[str]) -> bool:
+        """A long burst makes way for something new."""
+        if talk.asked is not None:
+            is_new = any(topic not in (*talk.topics, *talk.rounds, "trim") for topic in topics)
+            return is_new and talk.seconds > 2 * _SHORTEST
+        return sum(each.asked is not None and not self.is_silent(other) for other, each in self._talks.items()) < _AT_ONCE
 
     def _due(self, talk: _Talk, topic: str, settled: bool) -> float:
         """Bursts grow rarer, so that a long run with a leak spends next to none of its time in them."""
@@ -106,6 +115,9 @@ class Probes:
                 talk.rest_until[topic] = now
         if facts.get("done"):
             talk.asked = None
+
+    def _hear_exit(self, patient: Patient, facts: Facts) -> None:
+        patient.is_exiting = True
 
     def _hear_last(self, patient: Patient, facts: Facts) -> None:
         patient.last_words = facts | {"time": self._record.now}

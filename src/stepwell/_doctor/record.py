@@ -21,6 +21,7 @@ class Patient:
     started: int
     born: float
     name: str = ""
+    is_exiting: bool = False
     died: float | None = None
     # As `subprocess` has it: minus the number of a signal.
     exit_code: int | None = None
@@ -64,7 +65,7 @@ class Record:
                 self._bury(patient, stat)
         children = self.tree.children()
         for pid in self.tree.living():
-            if reading := proc.read(pid):
+            if not (pid in self.living and self.living[pid].is_exiting) and (reading := proc.read(pid)):
                 self._add(self.living.get(pid) or self._admit(pid), reading._replace(children=children[pid]))
         if self.driver.died is None:
             self.memory, self.shm = self.machine.memory(), limits.of_folder(limits.SHM)

@@ -26,10 +26,11 @@ class Report:
     def cleared(self) -> str:
         """Says which processes are stable. Those that only came and went are no news."""
         named = {finding.pid for finding in self.findings}
+        spawning = {each.pid for each in self.findings if each.resource == "processes" and each.verdict == "leak"}
         watched = [
             each for each in self.patients if (each.died or self.seconds) - each.born >= min(2, self.seconds / 2)
         ]
-        stable = [each for each in watched if each.pid not in named]
+        stable = [each for each in watched if each.pid not in named and each.parent not in spawning]
         if not self.findings:
             return f"Nothing grows in its {counted(max(len(stable), 1), 'process')}."
         if len(stable) < 2:

@@ -35,15 +35,13 @@ class Trend:
     def rise(self) -> float:
         return self.rate * self.seconds
 
-    @property
-    def grace(self) -> float:
-        """How long it must rest to count as over. A job that is shutting down rests for a moment too."""
-        return max(3.0, min(0.4 * self.seconds, 120.0), 3 * self.pause)
-
 
 def find(times: Array, values: Array, least: float) -> Trend | None:
     """The longest stretch, up to now, over which the values have risen steadily and by at least `least`."""
     if len(times) < 2 * _PARTS or values[-1] - values.min() < least:
+        return None
+    # Most gauges are at rest, which a glance at their last two fifths shows.
+    if values[-1] - values[times.searchsorted(0.4 * times[0] + 0.6 * times[-1]) - 1 :].min() < least / 10:
         return None
     slowing = np.inf
     for edges in _windows(times):
@@ -62,14 +60,18 @@ def find(times: Array, values: Array, least: float) -> Trend | None:
     return None
 
 
-def goes_on(trend: Trend, times: Array, values: Array) -> bool:
-    """Whether a trend found earlier still holds, though the newest readings are too ragged for `find`."""
-    if times[-1] - trend.end < trend.grace:
+def goes_on(trend: Trend, times: Array, values: Array, grace: float) -> bool:
+    """Whether a trend found earlier still holds, though the newest readings are too ragged for `find`.
+
+    It may rest for `grace` seconds: a job that is shutting down does so too.
+    """
+    grace = max(grace, 3.0, 3 * trend.pause)
+    if times[-1] - trend.end < grace:
         return True
-    recent = times >= times[-1] - trend.grace
+    recent = times >= times[-1] - grace
     if recent.sum() < 3 or values[recent].min() < trend.floor:
         return False
-    return bool(slope(times[recent], values[recent]) >= trend.rate / 2)
+    return slope(times[recent], values[recent]) >= trend.rate / 2
 
 
 def slope(times: Array, values: Array) -> float:
@@ -89,7 +91,7 @@ def _windows(times: Array) -> Iterator[Edges]:
     length = times[-1] - times[0]
     while length >= _SHORTEST:
         edges = np.searchsorted(times, times[-1] - length * np.arange(_PARTS, 0, -1) / _PARTS)
-        if np.diff(edges, append=len(times)).min() >= 1 and len(times) - edges[0] >= 8:
+        if len({*edges.tolist()}) == _PARTS and len(times) - edges[0] >= 8:
             yield edges
         length *= 0.75
 
@@ -110,6 +112,8 @@ def _floor_slope(times: Array, values: Array, edges: Edges, step: float) -> floa
     lows = []
     for start, part in zip(edges[1:], np.split(values, edges)[2:], strict=True):
         lows.append(start + np.flatnonzero(part <= part.min() + step / 20)[-1])
+    # A stair that hasn't ended yet has no corner.
+    lows = lows[:-1] if len(lows) > 2 and lows[-1] == len(values) - 1 else lows
     return slope(times[lows], values[lows])
 
 

@@ -1,7 +1,8 @@
 """The doctor's probe, which lives inside each Python process of the job.
 
 Until it is asked, it is one sleeping thread that `threading` doesn't know of: no descriptor, no signal handler, no
-tracing. The doctor asks with the file PID.ask, and the probe answers with PID.told, or PID.last as it dies.
+tracing. The doctor asks with the file PID.ask, and the probe answers with PID.told.
+As the process ends, it may write PID.exit and PID.last.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -13,6 +14,7 @@ from time import sleep
 
 _POLL = 0.25
 _folder = ""
+_examined = 0
 # Held while the probe imports: a child forked in the middle of an import would inherit that module's lock.
 _loading = _thread.RLock()
 
@@ -36,6 +38,10 @@ def tell(suffix: str, facts: object) -> None:
     with open(f"{path}.part", "wb") as file:
         file.write(ascii(facts).encode())
     os.replace(f"{path}.part", path)
+
+
+def is_asked() -> bool:
+    return os.access(f"{_folder}/{os.getpid()}.ask", os.F_OK)
 
 
 def _start_thread() -> None:
@@ -62,6 +68,8 @@ def _listen(question: str, exists=os.access) -> None:  # type: ignore[no-untyped
 
 
 def _answer(question: str) -> None:
+    global _examined
+    _examined = os.getpid()
     try:
         with open(question) as file:
             seconds, *topics = file.read().split()
@@ -103,6 +111,9 @@ def _at_exit() -> None:
             from . import last_words
 
             last_words.say(error)
+        # Taking a large process down is slow enough to look as if its growth had stopped.
+        if _examined == os.getpid():
+            tell("exit", {"exiting": True})
     except Exception:
         pass
 

@@ -3,14 +3,14 @@
 import _tracemalloc
 import collections
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any
 
-from . import sites
+from . import gauges, sites
 
 _FRAMES = 24
-_MAX_OVERHEAD = 4_000_000
+_MIN_BUDGET = 400_000
 _RAW_DOMAIN = 0
 _api = ctypes.PyDLL(None)
 _ours = False
@@ -20,15 +20,17 @@ def retained(seconds: float, wait: Callable[[float], None]) -> dict[str, float]:
     """Bytes a second for each site. What is live halfway is taken off, so that the batch in hand doesn't count."""
     if _tracemalloc.is_tracing():
         return {}
+    # What the tables and their copies take would show as growth, so it is kept small beside the process.
+    budget = max(_MIN_BUDGET, gauges.resident() / 200)
     try:
         _start()
-        _wait_within_budget(seconds / 3, _MAX_OVERHEAD / 3, wait)
-        began, before = monotonic(), _by_site()
-        _wait_within_budget(seconds * 2 / 3, _MAX_OVERHEAD, wait)
-        elapsed, after = monotonic() - began, _by_site()
+        _wait_within_budget(seconds / 3, budget / 4, wait)
+        began, before = monotonic(), _by_site(_tracemalloc._get_traces())
+        _wait_within_budget(seconds * 2 / 3, budget + _tracemalloc.get_tracemalloc_memory(), wait)
+        elapsed, traces = monotonic() - began, _tracemalloc._get_traces()
     finally:
         stop()
-    return {site: size / elapsed for site, size in (after - before).most_common(8)}
+    return {site: size / elapsed for site, size in (_by_site(traces) - before).most_common(8)}
 
 
 def stop() -> None:
@@ -57,9 +59,9 @@ def _wait_within_budget(seconds: float, overhead: float, wait: Callable[[float],
         wait(0.02)
 
 
-def _by_site() -> collections.Counter[str]:
+def _by_site(traces: Iterable[Any]) -> collections.Counter[str]:
     stacks: collections.Counter[Any] = collections.Counter()
-    for _, size, stack, *_ in _tracemalloc._get_traces():
+    for _, size, stack, *_ in traces:
         stacks[stack] += size
     sizes: collections.Counter[str] = collections.Counter()
     for stack, size in stacks.items():

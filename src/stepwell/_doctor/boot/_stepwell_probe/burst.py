@@ -7,7 +7,7 @@ import sys
 from time import monotonic, sleep
 from typing import Any
 
-from . import allocations, blame, files, gauges, holders, meter, objects, sites, tell, tracing
+from . import allocations, blame, files, gauges, holders, is_asked, meter, objects, sites, tell, tracing
 
 _RETAINED = 32_000_000
 _SLOW_GAUGE = 0.002
@@ -50,10 +50,11 @@ def _stop() -> None:
 
 def _wait(seconds: float) -> None:
     end = monotonic() + seconds
-    while not _cancelled and (left := end - monotonic()) > 0:
+    while (left := end - monotonic()) > 0:
         sleep(min(left, 0.1))
-    if _cancelled:
-        raise _Cancelled
+        # A new question takes the place of this one.
+        if _cancelled or is_asked():
+            raise _Cancelled
 
 
 def _examine(seconds: float, topics: list[str], facts: dict[str, Any]) -> None:
@@ -69,7 +70,6 @@ def _examine(seconds: float, topics: list[str], facts: dict[str, Any]) -> None:
     else:
         facts["importing"] = True
     facts["files"] = files.stop()
-    facts["seconds"] = 2 * seconds
 
 
 def _is_importing(seconds: float) -> bool:

@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 
 from . import objects, sites, tracing
 
-_MAX_OBJECTS, _MAX_SECONDS, _SAMPLE = 60_000, 0.25, 32
+_MAX_OBJECTS, _MAX_SECONDS, _SAMPLE = 12_000, 0.5, 32
+_MAIN = ("__main__", "__mp_main__")
+_FUNCTION = 1  # CO_OPTIMIZED
+_NAMESPACE = vars(types.ModuleType)["__dict__"]
 _PLAIN = frozenset(map(id, (int, float, bool, type(None), types.BuiltinFunctionType, types.CodeType, property)))
 _BUFFER = re.compile("buffer|replay|memory|cache|queue|storage|ring$", re.IGNORECASE)
 _CAPACITY = re.compile("_*(capacity|max_?(len|length|size|items|entries)|(buffer|memory|mem)_(size|limit)|size|limit)")
@@ -24,6 +27,7 @@ class Entry(NamedTuple):
     name: str
     value: Any
     # How many like it this one stands for, where only a sample of their parent's items was visited.
+    # With 0, what it holds isn't visited.
     weight: float
     capacity: int | None
     unit: str = ""
@@ -39,16 +43,17 @@ def census() -> Census:
     found: Census = {}
     seen: set[int] = set()
     deadline = thread_time() + _MAX_SECONDS
-    for roots in _roots():
-        pending = collections.deque(roots)
-        while pending and len(seen) < _MAX_OBJECTS and thread_time() < deadline:
+    # The user's variables come first; then, as far as the budget reaches, those of libraries.
+    for roots, budget in ((_user_roots, _MAX_OBJECTS), (_library_roots, _MAX_OBJECTS // 4)):
+        pending, budget = collections.deque(roots()), budget + len(seen)
+        while pending and len(seen) < budget and thread_time() < deadline:
             key, entry = pending.popleft()
             if id(entry.value) not in seen:
                 seen.add(id(entry.value))
                 with contextlib.suppress(Exception):
                     if sized := _measure(entry):
                         found[key] = sized
-                    pending += _children(entry)
+                    pending += _children(entry) if len(seen) + len(pending) < budget else ()
     return found
 
 
@@ -71,7 +76,7 @@ def grown(before: dict[Key, int], now: Census, seconds: float) -> list[dict[str,
         each, marks = describe(entry, added, known)
         facts = {"name": entry.name, "key": key, "unit": entry.unit, "count": entry.size, "capacity": entry.capacity}
         holder = named.setdefault(entry.name, facts | {"rate": added / seconds, "bytes_rate": 0.0, "marks": marks})
-        holder["bytes_rate"] += each * added * entry.weight / seconds
+        holder["bytes_rate"] += each * added * max(entry.weight, 1) / seconds
     return sorted(named.values(), key=lambda holder: (not holder["marks"], -holder["bytes_rate"]))[:12]
 
 
@@ -84,7 +89,8 @@ def describe(entry: Entry, added: int, known: set[int]) -> tuple[float, list[str
         size, marks = objects.weigh(newest, known)
     except Exception:
         return 8.0, []
-    slot = 8 if objects.layout(entry.value).container in (list, tuple, collections.deque) else 80
+    # A hash table has room to spare, and keys.
+    slot = 8 if objects.layout(entry.value).container in (list, tuple, collections.deque) else 140
     return size / max(len(newest), 1) + slot, sorted(marks)
 
 
@@ -101,9 +107,11 @@ def _measure(entry: Entry) -> Entry | None:
 
 def _children(entry: Entry) -> Iterator[tuple[Key, Entry]]:
     value, shape = entry.value, objects.layout(entry.value)
+    if not entry.weight:
+        return
     if shape.container:
         count = shape.container.__len__(value)
-        sample = objects.items(value, _SAMPLE)
+        sample = objects.items(value, _SAMPLE if count <= 4 * _SAMPLE else 4)
         for index, item in enumerate(sample):
             # Of the arrays in a container, it is the number that matters.
             if id(type(item)) not in _PLAIN and (count <= _SAMPLE or objects.raw_bytes(item) is None):
@@ -130,39 +138,33 @@ def _named(
             yield (owner, name), Entry(prefix + name, value, weight, capacity)
 
 
-def _roots() -> Iterator[list[tuple[Key, Entry]]]:
-    """The user's variables; then, as far as the budget reaches, those of libraries."""
-    frames = tracing.frames()
-    traced = any(frame.f_trace or frame.f_code.co_name in ("_on_call", "_adopt") for frame in frames)
-    modules = [(name, objects.attributes(module)) for name, module in list(sys.modules.items()) if module is not None]
-    for wanted in ((sites.USER,), (sites.LIBRARY, sites.PYTHON)):
-        roots: list[tuple[Key, Entry]] = []
-        for name, pairs in modules:
-            path = next((value for key, value in pairs if key == "__file__"), None)
-            is_main = name in ("__main__", "__mp_main__")
-            if (sites.USER if is_main else sites.origin(path) if type(path) is str else sites.PROBE) in wanted:
-                roots += _named(hash(name), "" if is_main else f"{name}.", _data_first(pairs, wanted))
-        running = [frame for frame in frames if sites.origin(frame.f_code.co_filename) in wanted]
-        for frame in running:
-            if frame.f_code.co_flags & 1:  # CO_OPTIMIZED: a function, not a module or a class body.
-                roots[:0] = _named(id(frame.f_code), f"{frame.f_code.co_name}.", _variables(frame, traced))
-        yield roots
+def _user_roots() -> Iterator[tuple[Key, Entry]]:
+    yield from _variables(sites.USER)
+    for name, space in _modules(sites.USER):
+        yield from _named(hash(name), "" if name in _MAIN else f"{name}.", list(space.items()))
 
 
-def _data_first(pairs: list[tuple[Any, Any]], wanted: tuple[int, ...]) -> list[tuple[Any, Any]]:
-    """A library has too many functions and classes to visit."""
-    if sites.USER in wanted:
-        return pairs
-    return [pair for pair in pairs if not issubclass(type(pair[1]), type | types.FunctionType | types.ModuleType)]
+def _library_roots() -> Iterator[tuple[Key, Entry]]:
+    """Of a library's globals there are too many to visit: only its long containers are."""
+    yield from _variables(sites.LIBRARY)
+    for name, space in _modules(sites.LIBRARY):
+        pairs = [pair for pair in space.items() if id(type(pair[1])) in objects.GROWING]
+        long = [pair for pair in pairs if (objects.length(pair[1]) or (0,))[0] > 20]
+        yield from _named(hash(name), f"{name}.", long, weight=0)
 
 
-def _variables(frame: types.FrameType, traced: bool) -> list[tuple[str, Any]]:
-    copy = frame.f_locals
-    pairs = list(copy.items())
-    # Before Python 3.13 the frame keeps that copy, and with it old values. Emptying it is safe unless a tracer is
-    # about to write it back, or the job holds it as `locals()`.
-    if type(copy) is dict and not traced and sys.getrefcount(copy) == 3:
+def _modules(origin: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, module in sys.modules.copy().items():
+        space = _NAMESPACE.__get__(module) if issubclass(type(module), types.ModuleType) else {}
+        path = space.get("__file__")
+        if (sites.USER if name in _MAIN else sites.origin(path) if type(path) is str else None) == origin:
+            yield name, space.copy()
+
+
+def _variables(origin: int) -> Iterator[tuple[Key, Entry]]:
+    # Before Python 3.13 a frame keeps the copy that `f_locals` makes. Emptying it would free old values sooner, but
+    # a tracer or a profiler may be about to write it back, and would unbind the variables.
+    for frame in tracing.frames():
         code = frame.f_code
-        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
-            copy.pop(name, None)
-    return pairs
+        if sites.origin(code.co_filename) == origin and code.co_flags & _FUNCTION:
+            yield from _named(id(code), f"{code.co_name}.", list(dict(frame.f_locals).items()))

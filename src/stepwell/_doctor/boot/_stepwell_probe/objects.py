@@ -14,7 +14,8 @@ _BUFFERS = {"builtins.bytes", "builtins.bytearray", "builtins.str", "array.array
 _HANDLES = {"_IOBase", "socket", "mmap", "memmap", "Thread", "BaseProcess", "Popen", "_ConnectionBase", "SharedMemory"}
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
 _CACHE = type(functools.lru_cache(len))
-MAX_GRAPH = 20_000
+GROWING = frozenset(map(id, (*CONTAINERS[:4], _CACHE, collections.defaultdict, collections.OrderedDict)))
+MAX_GRAPH = 10_000
 
 
 def name_of(kind: type) -> str:

@@ -1,0 +1,54 @@
+"""Keeps Ray on this machine.
+
+Left alone, Ray binds the outward address and asks cloud metadata addresses which cloud it is on, even with usage
+reports off. Every test that starts Ray does so in a process of its own, through `local_ray`, and passes
+`include_dashboard=False`.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+# SIOCSIFFLAGS, with IFF_UP and IFF_LOOPBACK: a new namespace's loopback is down.
+_LOOPBACK_UP = (
+    "import fcntl, os, socket, struct, sys; "
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 9)); "
+    "os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+class LocalRay(NamedTuple):
+    """Start a command as `subprocess.run([*prefix, ...], env=env)`."""
+
+    prefix: list
+    env: dict
+
+
+@functools.cache
+def _only_loopback():
+    """A network namespace with nothing else in it, where the kernel allows one."""
+    prefix = ["unshare", "--map-root-user", "--net", sys.executable, "-S", "-c", _LOOPBACK_UP]
+    works = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
+    return prefix if works else []
+
+
+def confine(home):
+    # With this file Ray takes the cloud to be known, and looks nothing up.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return LocalRay(_only_loopback(), env | {"HOME": str(home), "RAY_TMPDIR": str(home)})
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    # Not under pytest's folder: the paths of Ray's sockets must be short.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
+        yield confine(Path(home))
