@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from benchmarks import adding, checkpoints, cold, sampling, sizes, vector_env, windows
+from benchmarks import adding, checkpoints, cold, doctor, sampling, sizes, windows
 
 SECTIONS = {
     "sizes": sizes.run,
@@ -22,6 +23,7 @@ SECTIONS = {
     "reopening": checkpoints.reopening,
     "cartpoles": vector_env.cartpoles,
     "pongs": vector_env.pongs,
+    "doctor": doctor.run,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -15,10 +15,10 @@ TIMEOUT = 240
 class Run:
     """One job, started at once, with `folder` as its working folder."""
 
-    def __init__(self, folder, *command, options=(), before=(), **popen):
+    def __init__(self, folder, *command, options=(), before=(), doctor=None, **popen):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        words = [*before, *DOCTOR, "--json", "report.json", *options, "--", *command]
+        words = [*before, *(doctor or [*DOCTOR, "--json", "report.json", *options, "--"]), *command]
         with open(folder / "out", "w") as out, open(folder / "err", "w") as err:
             self.process = subprocess.Popen(list(map(str, words)), cwd=folder, stdout=out, stderr=err, **popen)
         self.began = time.monotonic()
@@ -40,9 +40,9 @@ class Run:
         assert self.report["findings"], self.err
         return self.report["findings"][0]
 
-    def wait(self):
+    def wait(self, timeout=TIMEOUT):
         try:
-            self.process.wait(TIMEOUT)
+            self.process.wait(timeout)
         finally:
             self.process.terminate()
         assert "The doctor itself failed" not in self.err, self.err

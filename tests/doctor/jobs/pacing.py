@@ -13,6 +13,7 @@ libc.free.argtypes = [ctypes.c_void_p]
 
 def rounds(pause=0.1):
     """Counts at a steady pace, until there is a file `stop` in the working folder."""
+    open("began", "w").close()
     count, due = 0, time.monotonic()
     while not os.path.exists("stop"):
         yield count

@@ -1,0 +1,136 @@
+"""Jobs that die, most of them of unmodified libraries."""
+
+import mmap
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+from pacing import MB, main, rounds
+
+KEPT = []
+
+
+def limit(kind, soft):
+    resource.setrlimit(kind, (soft, soft))
+
+
+def cpprb_buffers():
+    from cpprb import ReplayBuffer
+
+    limit(resource.RLIMIT_NOFILE, 1024)
+    fields = {name: {} for name in ("obs", "act", "rew", "next_obs", "done")}
+    buffers = []
+    for index in range(1_000):
+        buffers.append(ReplayBuffer(100, fields, mmap_prefix=f"buffer_{index}"))  # cpprb_buffers
+
+
+def tensors_in_info():
+    import gymnasium
+    import torch
+
+    class Agent:
+        def __init__(self):
+            self.values = []
+
+    class Reporting(gymnasium.Wrapper):
+        agent = Agent()
+
+        def step(self, action):
+            *outcome, _ = self.env.step(action)
+            self.agent.values.append(torch.zeros(2))
+            return *outcome, {"agent": self.agent}
+
+    limit(resource.RLIMIT_NOFILE, 256)
+    envs = gymnasium.vector.AsyncVectorEnv([lambda: Reporting(gymnasium.make("CartPole-v1"))] * 4, context="fork")
+    envs.reset(seed=0)
+    infos = []
+    for _ in range(5_000):
+        infos.append(envs.step(envs.action_space.sample())[-1])  # tensors_in_info
+
+
+def serve(pipe, fate):
+    Path("worker.pid").write_text(str(os.getpid()))
+    KEPT.append(b"x" * (60 * MB))
+    time.sleep(3)
+    if fate == "descriptors":
+        limit(resource.RLIMIT_NOFILE, 64)
+        while True:
+            KEPT.append(os.pipe())  # worker_out_of_descriptors
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def lose_worker(fate):
+    ours, theirs = multiprocessing.Pipe()
+    worker = multiprocessing.get_context("fork").Process(target=serve, args=(theirs, fate))
+    worker.start()
+    theirs.close()
+    for _ in rounds():
+        ours.send("step")
+
+
+def killed_worker():
+    lose_worker("killed")
+
+
+def worker_out_of_descriptors():
+    lose_worker("descriptors")
+
+
+def truncated_file():
+    with open("data.bin", "w+b") as file:
+        file.truncate(MB)
+        pages = mmap.mmap(file.fileno(), 0)
+        file.truncate(0)
+    pages[5000] = 1
+
+
+def full_shm():
+    with open("/dev/shm/observations", "w+b") as file:
+        file.truncate(64 * MB)
+        pages = mmap.mmap(file.fileno(), 0)
+    for at in range(0, len(pages), 4096):
+        pages[at] = 1
+
+
+def hoard():
+    Path("hoarder.pid").write_text(str(os.getpid()))
+    for _ in rounds():
+        KEPT.append(b"x" * (MB // 2))  # out_of_memory
+
+
+def out_of_memory():
+    """Plays the kernel: when the test says so, it counts a kill in the made-up cgroup, and kills the innocent driver."""
+    hoarder = multiprocessing.get_context("fork").Process(target=hoard)
+    hoarder.start()
+    hoarder.join()
+    Path(sys.argv[2]).write_text("oom_kill 1\n")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def slowly_of_descriptors():
+    limit(resource.RLIMIT_NOFILE, 300)
+    with open("alive", "w") as alive:
+        for _ in rounds():
+            print(time.time(), file=alive, flush=True)
+            KEPT.append(open(os.devnull))  # noqa: SIM115
+
+
+def slowly_of_memory():
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limit(resource.RLIMIT_AS, pages * resource.getpagesize() + 600 * MB)
+    with open("alive", "w") as alive:
+        for _ in rounds():
+            print(time.time(), file=alive, flush=True)
+            KEPT.append(b"x" * (2 * MB))
+
+
+def of_a_bug():
+    raise KeyError("an ordinary bug")
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,0 +1,84 @@
+"""Each planted leak gets its process, its kind, its line and its holder."""
+
+import pytest
+from support.doctor import Run, marked_line, side_by_side
+
+MEMORY = {
+    "a_list": ("python", "Trainer.history"),
+    "small_objects": ("python", "CACHE"),
+    "only_arrays": ("python", "only_arrays.frames"),
+    "growing_array": ("python", "Trainer.log"),
+    "a_cache": ("python", "render"),
+    "cycles": ("python", None),
+    "in_a_spawned_worker": ("python", "Trainer.frames"),
+    "in_a_forked_worker": ("python", "Trainer.frames"),
+    "graphs": ("autograd", "Trainer.history"),
+    "in_reset": ("native", None),
+    "in_step": ("native", None),
+    "in_render": ("native", None),
+    "in_a_thread": ("native", None),
+    "beside_a_full_ring": ("native", None),
+}
+HANDLES = {
+    "files": ("descriptors", "file", 10, "episode_*.log"),
+    "pipes": ("descriptors", "pipe", 10, "both ends"),
+    "sockets": ("descriptors", "socket", 10, "KEPT"),
+    "tensors": ("descriptors", "tensor", 10, "/dev/shm/torch_"),
+    "mappings": ("mappings", "file", 25, "shard_*.bin"),
+    "threads": ("threads", "thread", 5, "join()"),
+    "children": ("processes", "process", 4, "(sleep)"),
+    "zombies": ("processes", "zombie", 4, "wait()"),
+    "shared_memory": ("shared_memory", "file", 1e6, "/dev/shm/planted"),
+    "disk": ("disk", "file", 1e7, "checkpoint_*.bin"),
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("leaks")
+    runs = {name: Run.planted(folder, "leaking_memory.py", name) for name in [*MEMORY, "summed_graphs"]}
+    runs |= {name: Run.planted(folder, "leaking_handles.py", name) for name in HANDLES}
+    return side_by_side(runs, lambda name, run: any(each["site"] for each in run.report["findings"]))
+
+
+@pytest.mark.parametrize("name", MEMORY)
+def test_a_memory_leak_is_traced_to_its_line_and_holder(runs, name):
+    run = runs[name]
+    assert (run.report["verdict"], run.report["exit_code"]) == ("leak", 0), run.err
+    assert (run.finding["resource"], run.finding["kind"], run.finding["holder"]) == ("memory", *MEMORY[name]), run.err
+    assert run.finding["site"] == marked_line("leaking_memory.py", name)
+    assert len(run.report["findings"]) == 1
+    assert 1e6 < run.finding["rate_per_second"] < (8e6 if name in ("graphs", "small_objects") else 4e6)
+
+
+@pytest.mark.parametrize("name", HANDLES)
+def test_a_leak_of_handles_or_files_is_named(runs, name):
+    run, (resource, kind, rate, words) = runs[name], HANDLES[name]
+    assert (run.report["verdict"], run.report["exit_code"]) == ("leak", 0), run.err
+    finding = next(each for each in run.report["findings"] if each["resource"] == resource)
+    assert (finding["kind"], finding["site"]) == (kind, marked_line("leaking_handles.py", name)), run.err
+    assert words in finding["advice"]
+    assert rate / 2 < finding["rate_per_second"] < rate * 2
+    assert 0 < finding["seconds_to_limit"] <= finding["limit"] / finding["rate_per_second"]
+
+
+@pytest.mark.parametrize("name", ["in_a_spawned_worker", "in_a_forked_worker"])
+def test_the_leaking_worker_is_blamed_and_the_others_cleared(runs, name):
+    assert runs[name].finding["pid"] == int((runs[name].folder / "worker.pid").read_text())
+    assert "other processes are stable: the driver" in runs[name].err
+
+
+def test_a_running_sum_of_losses_is_named(runs):
+    assert (runs["summed_graphs"].finding["kind"], runs["summed_graphs"].finding["holder"]) == ("autograd", "Trainer.total")
+
+
+def test_advice_fits_the_finding(runs):
+    assert "memray" in runs["in_step"].finding["advice"]
+    assert "detach()" in runs["graphs"].finding["advice"]
+    assert "gc.collect()" in runs["cycles"].finding["advice"]
+
+
+def test_the_json_has_the_documented_keys(runs):
+    assert list(runs["a_list"].report) == ["verdict", "exit_code", "findings"]
+    keys = ["resource", "pid", "kind", "rate_per_second", "limit", "seconds_to_limit", "site", "holder", "advice"]
+    assert list(runs["a_list"].finding) == keys

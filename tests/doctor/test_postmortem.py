@@ -1,0 +1,124 @@
+"""A death is traced to its cause, and was forecast."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+from support.doctor import JOBS, Run, marked_line, wait_for
+
+QUICK = ["cpprb_buffers", "tensors_in_info", "killed_worker", "worker_out_of_descriptors", "truncated_file", "of_a_bug"]
+SLOW = ["slowly_of_descriptors", "slowly_of_memory"]
+SMALL_SHM = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=8m shm /dev/shm && exec "$@"', "sh"]
+UNDER_A_MADE_UP_ROOT = """
+import json, pathlib, sys
+from stepwell._doctor import session
+show = lambda report: (pathlib.Path("draft").write_text(json.dumps(report.as_json())), pathlib.Path("draft").replace("report.json"))
+show(session.run(sys.argv[2:], show, root=pathlib.Path(sys.argv[1])))
+"""
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deaths")
+    runs = {name: Run.planted(folder, "dying.py", name) for name in SLOW + QUICK}
+    runs["out_of_memory"] = in_a_made_up_cgroup(folder / "out_of_memory")
+    for run in runs.values():
+        run.forecasts = []
+    while any(runs[name].process.poll() is None for name in SLOW):
+        for name in SLOW:
+            note_forecast(runs[name])
+        time.sleep(0.1)
+    wait_for(lambda: any(each["site"] for each in runs["out_of_memory"].report["findings"]))
+    runs["out_of_memory"].stop()
+    return {name: run.wait() for name, run in runs.items()}
+
+
+def in_a_made_up_cgroup(folder):
+    files = {
+        "proc/self/cgroup": "0::/job\n",
+        "proc/meminfo": "MemTotal: 64000000 kB\nMemAvailable: 60000000 kB\n",
+        "sys/fs/cgroup/job/memory.max": "2000000000\n",
+        "sys/fs/cgroup/job/memory.events": "oom_kill 0\n",
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    job = [sys.executable, JOBS / "dying.py", "out_of_memory", folder / "sys/fs/cgroup/job/memory.events"]
+    return Run(folder, *job, doctor=[sys.executable, "-c", UNDER_A_MADE_UP_ROOT, folder])
+
+
+def note_forecast(run):
+    """When it was made, and the time of death that it gives."""
+    report = run.report
+    if report["findings"] and report["exit_code"] is None:
+        made = (run.folder / "report.json").stat().st_mtime
+        run.forecasts.append((made, made + report["findings"][0]["seconds_to_limit"]))
+
+
+@pytest.mark.parametrize("name", SLOW)
+def test_a_quarter_of_the_way_the_forecast_is_within_a_fifth(runs, name):
+    run = runs[name]
+    began, *_, died = map(float, (run.folder / "alive").read_text().split())
+    # On a crowded machine the doctor may speak a little later than that, but never by half way.
+    made, death = next(each for each in run.forecasts if each[0] >= began + (died - began) / 4)
+    print(f"{name}: died after {died - began:.1f} s; after {made - began:.1f} s the forecast was {death - began:.1f} s")
+    assert made - began < (died - began) / 2
+    assert death - began == pytest.approx(died - began, rel=0.2)
+    assert (run.report["verdict"], run.report["exit_code"], run.finding["seconds_to_limit"]) == ("leak", 1, 0)
+
+
+def test_a_memory_error_is_put_down_to_the_limit_that_was_hit(runs):
+    assert "MemoryError: it had reached its address space limit" in runs["slowly_of_memory"].finding["advice"]
+
+
+def test_cpprb_with_a_thousand_mapped_buffers(runs):
+    run = runs["cpprb_buffers"]
+    assert (run.report["verdict"], run.report["exit_code"]) == ("leak", 1), run.err
+    assert (run.finding["resource"], run.finding["kind"], run.finding["limit"]) == ("descriptors", "file", 1024)
+    assert run.finding["site"] == marked_line("dying.py", "cpprb_buffers")
+    assert "Errno 24" in run.finding["advice"] and "buffer_*.dat" in run.finding["advice"]
+
+
+def test_async_vector_env_with_tensors_in_info(runs):
+    run = runs["tensors_in_info"]
+    assert "0 items of ancdata" in run.err or "Too many open files" in run.err
+    assert (run.finding["resource"], run.finding["kind"], run.finding["limit"]) == ("descriptors", "tensor", 256), run.err
+    assert run.finding["site"] == marked_line("dying.py", "tensors_in_info")
+    assert run.finding["holder"] == "tensors_in_info.infos"
+
+
+def test_a_broken_pipe_is_put_down_to_the_killed_worker(runs):
+    run = runs["killed_worker"]
+    assert (run.finding["pid"], run.finding["kind"]) == (int((run.folder / "worker.pid").read_text()), "killed"), run.err
+    assert "killed by SIGKILL, holding" in run.finding["advice"] and "BrokenPipeError" in run.finding["advice"]
+    assert run.report["verdict"] == "stable"
+
+
+def test_a_broken_pipe_is_put_down_to_the_workers_own_leak(runs):
+    run = runs["worker_out_of_descriptors"]
+    assert (run.finding["pid"], run.finding["kind"]) == (int((run.folder / "worker.pid").read_text()), "pipe"), run.err
+    assert run.finding["site"] == marked_line("dying.py", "worker_out_of_descriptors")
+
+
+def test_an_out_of_memory_kill_is_blamed_on_the_process_that_grew(runs):
+    run = runs["out_of_memory"]
+    assert (run.report["exit_code"], run.finding["limit"]) == (137, 2_000_000_000), run.err
+    assert run.finding["pid"] == int((run.folder / "hoarder.pid").read_text())
+    assert run.finding["site"] == marked_line("dying.py", "out_of_memory")
+    assert "ran out of memory and killed" in run.finding["advice"] and "The one to blame" in run.finding["advice"]
+
+
+def test_sigbus_from_a_truncated_file(runs):
+    assert (runs["truncated_file"].report["exit_code"], runs["truncated_file"].finding["kind"]) == (135, "truncated")
+
+
+def test_sigbus_from_a_full_dev_shm(tmp_path):
+    if subprocess.run([*SMALL_SHM, "true"], capture_output=True).returncode:
+        pytest.skip("this kernel allows no mount namespace, in which to make a small /dev/shm")
+    run = Run.planted(tmp_path, "dying.py", "full_shm", before=SMALL_SHM).wait()
+    assert (run.report["exit_code"], run.finding["resource"], run.finding["limit"]) == (135, "shared_memory", 8 << 20)
+
+
+def test_an_ordinary_bug_is_not_the_doctors_business(runs):
+    assert runs["of_a_bug"].report == {"verdict": "stable", "exit_code": 1, "findings": []}
