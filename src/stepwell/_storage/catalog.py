@@ -62,6 +62,8 @@ class Entry:
     salts: list[tuple[int, int]] = field(default_factory=list)  # from an id on, what its checksum starts from
     seals: list[Seal] = field(default_factory=lambda: [Seal()])  # the first one applies to `first`
     tapes: dict[int, Extents] = field(default_factory=dict)
+    notes: dict[str, Any] | None = None  # of the adapter that addresses it by slot, so the disk budget spares it
+    owner: list[int] | None = None  # the process whose buffer it goes away with
 
     def tape(self, tape: int) -> Extents:
         return self.tapes.get(tape, NO_EXTENTS)
@@ -69,6 +71,10 @@ class Entry:
     @property
     def size(self) -> int:
         return sum(extents.size for extents in self.tapes.values())
+
+    @property
+    def evictable(self) -> bool:
+        return self.capacity is not None and self.notes is None
 
     def salted(self, id: int) -> list[tuple[int, int]]:
         """Its salts, with a new one from `id` on."""
@@ -151,6 +157,13 @@ class Catalog:
             raise ValueError("a table's name and tapes can't be set")
         self.entries[slot].set(values)
 
+    def _rename(self, slot: int, name: str) -> None:
+        if name in self.slots:
+            raise ValueError("a table is there twice")
+        entry = self.entries[slot]
+        del self.slots[entry.name]
+        entry.name, self.slots[name] = sys.intern(name), slot
+
     def _seal(self, slot: int, *seal: int) -> None:
         self.entries[slot].seals.append(Seal(*map(_number, seal)))
 
@@ -209,7 +222,7 @@ def _sampler(saved: Any) -> Any:
 
 _OPERATIONS = {
     name: getattr(Catalog, f"_{name}")
-    for name in ("store", "space", "settle", "table", "set", "seal", "grow", "keep", "drop")
+    for name in ("store", "space", "settle", "table", "set", "rename", "seal", "grow", "keep", "drop")
 }
 _SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length"), _number) | {
     **dict.fromkeys(("runs", "flushes"), lambda count: _number(min(count, 2**62))),
@@ -223,6 +236,8 @@ _ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashe
     "declared": _schema,
     "fields": lambda value: value if value is None else _schema(value),
     "flushed": _checkpoint,
+    "notes": lambda values: values if values is None else {**values},
+    "owner": lambda values: values if values is None else [*map(_number, values)],
     "salts": lambda values: sorted((_number(id), _number(salt) % 2**32) for id, salt in values),
     "seals": lambda values: [Seal(*map(_number, seal)) for seal in values],
     "tapes": lambda values: {Tape(tape).value: Extents(map(_number, numbers)) for tape, *numbers in values},

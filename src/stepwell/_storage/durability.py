@@ -37,6 +37,13 @@ def flush(engine: Engine, closing: bool = False) -> None:
         _checkpoint(engine, {"dirty": False} if closing and engine.catalog.settings.dirty else {})
 
 
+def flush_and_count(engine: Engine, flushes: int) -> None:
+    """Under the lock. Syncs the whole data file, and raises the count of flushes to at least `flushes`."""
+    _checkpoint(engine, {"dirty": True})
+    if flushes > engine.catalog.settings.flushes:
+        engine.log.commit(["store", {"flushes": flushes}])
+
+
 def _checkpoint(engine: Engine, settings: dict[str, object], changes: list[object] | None = None) -> None:
     catalog, volume = engine.catalog, engine.volume
     slots = [slot for slot in volume.touched(catalog.slot_count) if slot in catalog.entries]

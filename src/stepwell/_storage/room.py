@@ -49,7 +49,7 @@ class Room:
         return True
 
     def _may_evict_itself(self) -> bool:
-        return self._evict and self._backing.entry.capacity is not None
+        return self._evict and self._backing.entry.evictable
 
     def _must_publish(self) -> bool:
         """Whether the append is too long to be all or nothing: only published steps can be evicted."""
@@ -57,7 +57,7 @@ class Room:
         if not self._unpublished or capacity is None:
             return False
         size = sum(ends(self._written).values()) - sum(ends(self._published).values())
-        return self._unpublished > capacity or (self._evict and size > self._disk // 32)
+        return self._unpublished > capacity or (self._may_evict_itself() and size > self._disk // 32)
 
     def _grow(self, tape: Tape, end: int, wish: int) -> bool:
         extents = self._backing.entry.tape(tape)
@@ -90,7 +90,7 @@ class Room:
     def _squeeze(self, need: int, want: int, after: int) -> Piece:
         """The budget is reached: frees what is dead or unused, and evicts only if that is too little."""
         tables = [self._engine.backing(slot) for slot, entry in self._engine.catalog.entries.items() if entry.tapes]
-        victims = [table for table in tables if self._evict and table.entry.capacity]
+        victims = [table for table in tables if self._evict and table.entry.evictable]
         self._reclaim(tables, self._disk // 16 if victims else 0)
         enough = self._available() + sum(table.entry.size for table in victims) >= self._shortfall()
         while enough and victims:
@@ -154,6 +154,8 @@ class Room:
     def _full(self) -> StoreFull:
         backing = self._backing
         why = "only a table with a `capacity` is evicted" if self._evict else "on_full='error'"
+        if backing.entry.notes is not None:
+            why = "a drop-in buffer never loses steps to the budget, which STEPWELL_DISK or its `store=` sets"
         least = (self._disk + self._shortfall() - self._available()) * 130 // 128 + 8192
         return StoreFull(
             f"store {self._engine.files.path!r} is full: {backing.where} holds {len(range(*backing.ring.span())):,} "

@@ -69,6 +69,7 @@ class Snapshot:
         entry = model.entries[backing.slot]
         # Rows of a refused append may lie just past the head, and be copied with it.
         entry.flushed, entry.salts = head, entry.salted(head.next)
+        entry.owner = None
         ends, buffer = backing.ends(head), memoryview(bytearray(256 << 10))
         for tape, extents in entry.tapes.items():
             start, offset = extents.start, self._catalog.space.length

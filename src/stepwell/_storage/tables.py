@@ -1,6 +1,7 @@
 """Creates, changes and drops a store's tables."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from stepwell import _native
 from stepwell._errors import UsageError
@@ -13,16 +14,24 @@ from stepwell._storage.engine import BACKING_BYTES, ENTRY_BYTES, Engine
 from stepwell._storage.layout import layout_of
 
 
-def create(engine: Engine, name: str, capacity: int | None, declared: Mapping[str, Field], alpha: float | None) -> int:
-    """Under the lock. Returns the new table's slot."""
+def create(
+    engine: Engine, name: str, capacity: int | None, declared: Mapping[str, Field], alpha: float | None, **more: Any
+) -> int:
+    """Under the lock. `more` sets other values of its entry. Returns the new table's slot."""
+    slot = vacant_slot(engine)
+    engine.volume.restore(slot, Checkpoint())
+    entry = Entry(name, random_number(7), capacity, alpha, schema.to_text(declared), salts=[(0, random_number(4))])
+    engine.log.commit(["table", slot, entry.dump() | more])
+    return slot
+
+
+def vacant_slot(engine: Engine) -> int:
+    """Under the lock. Makes sure that the budgets have room for one more table."""
     slot = engine.catalog.free_slot()
     if slot >= _native.MAX_TABLES:
         raise UsageError(f"store {engine.files.path!r} has reached the limit of {_native.MAX_TABLES:,} tables.")
     engine.budget.require(ENTRY_BYTES + BACKING_BYTES, f"a store of {len(engine.catalog.entries) + 1:,} tables")
     engine.log.make_room_for_head(slot)
-    engine.volume.restore(slot, Checkpoint())
-    entry = Entry(name, random_number(7), capacity, alpha, schema.to_text(declared), salts=[(0, random_number(4))])
-    engine.log.commit(["table", slot, entry.dump()])
     return slot
 
 

@@ -28,7 +28,8 @@ def add_cleaned(
         for name, items in (per_row or {}).items():
             if items is not None and len(items) != len(columns[0]):
                 raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
-        if not fixed and "done" in fields and not {"terminated", "truncated"} & fields.keys():
+        users_own = not fixed and backing.entry.notes is None
+        if users_own and "done" in fields and not {"terminated", "truncated"} & fields.keys():
             warn(f"{where} has `done`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
         if not fixed and not tables.fix_fields(backing, declared, fields):
             continue
