@@ -1,0 +1,108 @@
+"""The ways to save a ring. Pickles name the three `_load` functions, so those keep their names and arguments."""
+
+import errno
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from stepwell._errors import Damaged, NotFound, UsageError
+from stepwell._storage import images
+from stepwell._storage.files import VERSION
+from stepwell._store.store import PathLike, Store
+from stepwell._store.store import open as open_store
+from stepwell.integrations import _lifetime, _tables
+from stepwell.integrations._ring import Ring
+from stepwell.integrations._stores import Address, StoreLike, find_store
+
+Reduced = tuple[Callable[..., Ring], tuple[Any, ...]]
+
+
+class _Handle:
+    """Put in a buffer's state in place of its ring: it unpickles as that ring, and deep-copies as a copy of it."""
+
+    def __init__(self, ring: Ring, reduce: Callable[[Ring], Reduced]) -> None:
+        self._ring, self._reduce = ring, reduce
+
+    def __reduce__(self) -> Reduced:
+        return self._reduce(self._ring)
+
+    def __deepcopy__(self, memo: object) -> Ring:
+        return self._ring.__deepcopy__(memo)
+
+
+def by_reference(ring: Ring) -> Any:
+    """Pickles as a path and a name. The table is flushed and kept for good, and goes on changing with its buffer."""
+    return _Handle(ring, _refer)
+
+
+def on_loan(ring: Ring) -> Any:
+    """Pickles as a handle for a worker on this host, to a ring that is `shared`. It doesn't keep the table."""
+    return _Handle(ring, lambda ring: (_load_loan, (ring.table,)))
+
+
+def save(ring: Ring, path: PathLike) -> None:
+    """Writes a store with just this table at a new path, atomically and within the RAM budget."""
+    ring.table._store.snapshot(path, tables=ring.table.name)
+
+
+def load(path: PathLike, store: StoreLike = None) -> Ring:
+    """A fresh copy of what `save` wrote, which stays as it is."""
+    target = find_store(store)
+    _lifetime.sweep(target)
+    with open_store(path, ram=target._engine.budget.ram, readonly=True) as saved:
+        tables = list(saved.tables.values())
+        if len(tables) != 1 or tables[0]._backing.entry.notes is None:
+            raise UsageError(f"expected the store of one saved buffer at {path!r}, got {saved.tables}.")
+        return _tables.copy(tables[0], target, Ring.of)
+
+
+def embed(ring: Ring) -> Reduced:
+    """Pickle's memo holds on to every chunk, so this briefly takes the table's encoded size in RAM."""
+    backing = ring.table._open()
+    with backing.engine.locked:
+        image = images.describe(backing)
+        chunks = list(images.read(backing, image))
+    return _load_embedded, (VERSION, *Address.of(ring.table._store), tuple(image), chunks, _checksums(chunks))
+
+
+def _checksums(chunks: list[bytes]) -> list[int]:
+    return [zlib.crc32(chunk) for chunk in chunks]
+
+
+def _load_embedded(
+    version: int, path: str | None, uuid: bytes, image: tuple[Any, ...], chunks: list[bytes], checksums: list[int]
+) -> Ring:
+    if version > VERSION:
+        raise UsageError(f"this buffer was pickled in format version {version}. Upgrade Stepwell.")
+    if _checksums(chunks) != checksums:
+        raise Damaged("this pickled buffer is damaged: its steps don't match their checksums.", errno.EIO)
+    store = Address(path, uuid).find_or_temporary()
+    _lifetime.sweep(store)
+    return _tables.restore(store, images.Image(*image), chunks, Ring.of)
+
+
+def _refer(ring: Ring) -> Reduced:
+    table, address = ring.table, Address.of(ring.table._store)
+    if address.path is None:
+        raise UsageError("can't save a buffer by reference to a temporary store. Give it a `store=` with a path.")
+    if table._store._writable:
+        # From now on other processes can find the table, so it has to say who writes to it.
+        first = table._current().entry.owner and not ring.notes["shared"]
+        _tables.change(table, {"writer": table._backing.entry.owner} if first else {}, owner=None)
+        table._store.flush()
+    return _load_reference, (*address, table.name)
+
+
+def _load_reference(path: str, uuid: bytes, name: str) -> Ring:
+    store: Store | None = Address(path, uuid).find()
+    if store is None or name not in store.tables:
+        raise NotFound(
+            f"this buffer was saved by reference to table {name!r} of the store at {path!r}, which isn't there.",
+            errno.ENOENT,
+        )
+    _lifetime.sweep(store)
+    return Ring.of(store.tables[name]).with_whole_rows()
+
+
+def _load_loan(table: Any) -> Ring:
+    return Ring.of(table)
