@@ -1,0 +1,94 @@
+"""The buffer that samples by priority. Its table holds `priority + eps`."""
+
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import UsageError
+from stepwell._fields import arguments
+from stepwell._fields.convert import Array
+from stepwell._sampling import draws
+from stepwell.integrations._casting import numbers
+from stepwell.integrations._refusals import BadType
+from stepwell.integrations.cpprb._form import Columns, count_rows
+from stepwell.integrations.cpprb._least import Least
+from stepwell.integrations.cpprb._plain import PRIORITIES, ReplayBuffer
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """As `cpprb.PrioritizedReplayBuffer`. The other options are those of `ReplayBuffer`."""
+
+    _alpha: float
+    _eps: float
+
+    def __init__(
+        self,
+        size: int,
+        env_dict: Any = None,
+        *,
+        alpha: float = 0.6,
+        eps: float = 1e-4,
+        check_for_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self._alpha, self._eps = arguments.real(alpha, "alpha", arguments.MAX_ALPHA), arguments.real(eps, "eps", 1e30)
+        self._check_for_update = bool(check_for_update)
+        super().__init__(size, env_dict, **kwargs)
+        self._least = Least(self._ring.capacity)
+        self._sampled_below = 0  # the next id, at the last sample
+
+    def add(self, /, *, priorities: Any = None, **kwargs: Any) -> int | None:
+        """Steps without `priorities` get the largest so far, which starts at 1."""
+        return self._add(self._with_priorities(self._form.columns(kwargs), priorities))
+
+    def sample(self, batch_size: int, beta: float = 0.4) -> Columns:
+        """Draws one step from each equal slice of the total mass, and adds `weights` and `indexes`."""
+        count, beta = arguments.whole(batch_size, "batch_size", 1), arguments.real(beta, "beta", 1e30)
+        table, ids, masses = self._ring.table, np.empty(count, np.int64), np.empty(count)
+        backing, points = table._open(), (np.arange(count) + np.random.random(count)) / count
+        with backing.engine.locked:
+            if not len(table) or backing.ring.draw(points, ids, masses) <= 0:
+                raise draws.nothing_to_draw(backing, None)
+            if self._ring.notes.get("updater", self._least.name) != self._least.name:
+                self._least.forget()
+            weights = (self._least.find(backing) ** self._alpha / masses) ** beta
+            extras = {"weights": weights.astype(np.float32), "indexes": self._ring.slots(ids).astype(np.uint64)}
+            self._sampled_below = table.ids.stop
+            return self._named(self._ring.get(ids)) | extras
+
+    def update_priorities(self, indexes: Any, priorities: Any) -> None:
+        """With `check_for_update`, skips the slots that have been written since the last sample."""
+        if priorities is None:
+            raise BadType("`priorities` must not be None.")
+        slots = arguments.ids(indexes, "update_priorities").reshape(-1)
+        values, table = self._clean(priorities, len(slots)), self._ring.writable
+        with table._backing.engine.locked:
+            if self._ring.notes.get("updater") != self._least.name:
+                self._ring.note(updater=self._least.name)
+                self._least.forget()
+            ids = self._ring.ids(slots)
+            wanted = (ids >= 0) & (ids < self._first_stale_id())
+            self._least.lower(ids[wanted], values[wanted])
+            table.set_priorities(ids[wanted], values[wanted])
+
+    def get_max_priority(self) -> float:
+        return float(np.float32(self._top() - self._eps))
+
+    def _first_stale_id(self) -> int:
+        return self._sampled_below if self._check_for_update else 2**62
+
+    def _top(self) -> float:
+        backing = self._ring.table._open()
+        with backing.engine.locked:
+            return max(backing.head().top_priority, 1 + self._eps)
+
+    def _with_priorities(self, columns: Columns, priorities: Any) -> Columns:
+        count = count_rows(columns)
+        columns[PRIORITIES] = np.full(count, self._top()) if priorities is None else self._clean(priorities, count)
+        return columns
+
+    def _clean(self, priorities: Any, count: int) -> Array:
+        values = arguments.priorities(numbers(priorities, "priorities").reshape(-1), self._alpha, "the buffer")
+        if len(values) != count:
+            raise UsageError(f"`priorities` shape is incompatible: expected {count} values, got {len(values)}.")
+        return values + self._eps

@@ -1,0 +1,93 @@
+"""What SheepRL's four buffers do alike."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import sheeprl
+from sheeprl.data import buffers as stock
+from sheeprl.utils import memmap
+
+from stepwell._errors import FieldError, Missing, StepwellError, UsageError, from_os
+from stepwell._fields.convert import Array
+from stepwell._fields.field import Field
+from stepwell._fields.names import some
+from stepwell.integrations._casting import numbers
+from stepwell.integrations._refusals import BadIndex, BadState, BadType, Unsupported
+from stepwell.integrations._ring import Ring
+from stepwell.integrations._saving import by_reference
+
+Arrays = dict[str, Array]
+
+_OURS = {ValueError: UsageError, KeyError: Missing, IndexError: BadIndex, TypeError: BadType, RuntimeError: BadState}
+
+# The adapters fill in private methods, which other versions name and call differently.
+if not (sheeprl.__version__.startswith("0.8.") and hasattr(stock.EpisodeBuffer, "_online_pending")):
+    raise Unsupported(f"Stepwell's buffers are for SheepRL 0.8, from 0.8.4 on. This is {sheeprl.__version__}.")
+
+
+@contextlib.contextmanager
+def our_errors() -> Iterator[None]:
+    """SheepRL's errors keep their types and their words, and become `StepwellError`s."""
+    try:
+        yield
+    except StepwellError:
+        raise
+    except OSError as error:
+        raise from_os(error.errno, "use", str(error.filename)) from error
+    except tuple(_OURS) as error:
+        ours = next(ours for theirs, ours in _OURS.items() if isinstance(error, theirs))
+        raise ours(*error.args) from error
+
+
+def derived(get: Callable[[Any], Any]) -> Any:
+    """An attribute of SheepRL's that follows from the table. Only its constructor may assign to it."""
+
+    def refuse(buffer: Any, value: Any) -> None:
+        if "_ring" in vars(buffer):
+            raise Unsupported(f"can't assign to {get.__name__}: it follows from the steps that were added.")
+
+    return property(get, refuse)
+
+
+def saved_state(buffer: Any) -> dict[str, Any]:
+    """As in SheepRL, a buffer with `memmap` is pickled by reference, unless the checkpoint asks for a copy."""
+    ring: Ring = buffer._ring
+    refer = buffer._memmap and not memmap._COPIED_ON_PICKLE and not ring.table._store._engine.files.temporary
+    return {**vars(buffer), "_ring": by_reference(ring) if refer else ring}
+
+
+def as_arrays(data: Any) -> Arrays:
+    """A dict of `[T, n_envs, ...]`, from one of arrays, tensors or lists, or from a buffer."""
+    data = data.buffer if isinstance(data, stock.ReplayBuffer) else data
+    if not isinstance(data, Mapping) or not data:
+        raise FieldError(f"expected a dict of arrays [steps, n_envs, ...], got {data!r:.60}.")
+    return {key: numbers(value, key) for key, value in data.items()}
+
+
+def for_checking(data: Any) -> Any:
+    """What `validate_args` looks at."""
+    return as_arrays(data) if isinstance(data, stock.ReplayBuffer) else data
+
+
+def check_keys(data: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    if data.keys() != known.keys():
+        raise Missing(f"every step must have the keys {some(known)}, got {some(data)}.")
+
+
+def fit(key: str, array: Array, axes: tuple[int, ...], field: Any) -> Array:
+    """Casts and broadcasts as assigning to an array `[*axes, ...]` would."""
+    array, shape = array.astype(field.dtype, copy=False), (*axes, *field.shape)
+    if array.shape == shape:
+        return array
+    try:
+        return np.broadcast_to(array.reshape(array.shape[-len(shape) :]), shape)
+    except ValueError:
+        raise FieldError(f"key {key!r}: expected shape {shape}, got {array.shape}.") from None
+
+
+def field_of(key: str, array: Any, axes: int, mutable: bool = False) -> Field:
+    if array.ndim < axes:
+        raise BadState(f"key {key!r}: expected at least 2 dimensions, [steps, n_envs, ...], got {array.shape}.")
+    return Field(array.shape[axes:], array.dtype, mutable)

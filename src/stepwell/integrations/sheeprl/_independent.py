@@ -1,0 +1,72 @@
+"""The buffer that gives each env a ring of its own."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from sheeprl.data import buffers as stock
+
+from stepwell._errors import UsageError
+from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations.sheeprl import _common
+from stepwell.integrations.sheeprl._common import our_errors
+from stepwell.integrations.sheeprl._rows import ReplayBuffer, SequentialReplayBuffer
+
+_IN_PLACE_OF = {stock.ReplayBuffer: ReplayBuffer, stock.SequentialReplayBuffer: SequentialReplayBuffer}
+
+
+class EnvIndependentReplayBuffer(stock.EnvIndependentReplayBuffer):
+    """As `sheeprl.data.EnvIndependentReplayBuffer`. Its rings share one store, and are named `<name>/env_<i>`."""
+
+    def __init__(
+        self,
+        buffer_size: int,
+        n_envs: int = 1,
+        obs_keys: Sequence[str] = ("observations",),
+        memmap: bool = False,
+        memmap_dir: Any = None,
+        memmap_mode: str = "r+",
+        buffer_cls: type = ReplayBuffer,
+        seed: Any = None,
+        *,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        maker = _Maker(_IN_PLACE_OF.get(buffer_cls, buffer_cls), memmap_dir, name)
+        with our_errors():
+            super().__init__(buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, maker, seed, **kwargs)
+
+    def add(self, data: Any, indices: Sequence[int] | None = None, validate_args: bool = False) -> None:
+        """Column j of the `[T, envs, ...]` arrays goes to env `indices[j]`. All are checked before any is added."""
+        arrays, envs = _common.as_arrays(data), range(self._n_envs) if indices is None else indices
+        shapes = {key: array.shape for key, array in arrays.items()}
+        if any(shape[1:2] != (len(envs),) for shape in shapes.values()):
+            raise UsageError(
+                f"The length of 'indices' ({len(envs)}) must be equal to the second dimension of each array: {shapes}."
+            )
+        with our_errors():
+            buffers = [self._buf[env] for env in envs]
+        columns = ({key: array[:, j : j + 1] for key, array in arrays.items()} for j in range(len(envs)))
+        cleaned = [buffer._clean(column, validate_args) for buffer, column in zip(buffers, columns, strict=True)]
+        for buffer, steps in zip(buffers, cleaned, strict=True):
+            buffer._append(*steps)
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        with our_errors():
+            return super().sample(*args, **kwargs)
+
+
+class _Maker:
+    """Stands in for `buffer_cls`, to which SheepRL would give a directory, and so a store, for each env."""
+
+    def __init__(self, cls: Any, directory: Any, name: str | None) -> None:
+        if not (isinstance(cls, type) and issubclass(cls, ReplayBuffer)):
+            raise Unsupported(f"buffer_cls={cls!r} isn't stored by Stepwell. Subclass {ReplayBuffer!r}.")
+        self._cls, self._directory, self._name, self._envs = cls, directory, name, itertools.count()
+        self.batch_axis = cls.batch_axis
+
+    def __call__(self, **options: Any) -> ReplayBuffer:
+        options["memmap_dir"] = self._directory
+        if self._name is not None:
+            options["name"] = f"{self._name}/env_{next(self._envs)}"
+        return self._cls(**options)
