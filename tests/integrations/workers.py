@@ -25,3 +25,13 @@ def add_in_worker(method, rings):
     result = ours.recv()
     worker.join()
     return result
+
+
+def explore(buffer, worker, count):
+    """Each field of a step tells which step it is."""
+    for n in range(1_000 * worker, 1_000 * worker + count):
+        buffer.add(obs=[n] * 100, number=n)
+
+
+def set_priorities(buffer, indexes, priorities):
+    buffer.update_priorities(indexes, priorities)

@@ -118,6 +118,7 @@ def rebuild(
         for first in range(start, stop, at_once):
             ids = np.arange(first, min(stop, first + at_once))
             columns = {**(ring.get(ids, kept) if kept else {}), **(fill(ring.slots(ids)) if fill else {})}
+            columns = {name: columns[name] for name in new.table.fields}
             _append(new.table, columns, None if old.alpha is None else old.priorities(ids), width, len(ids))
         durability.flush(engine)
         with engine.changing:
