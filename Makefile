@@ -1,6 +1,6 @@
 # Each target makes its own virtual environment when it needs one.
 PYTHON ?= python3
-NATIVE := CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
+INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
 .PHONY: demo test stress bench clean
 
@@ -12,29 +12,31 @@ test: .venv/.installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/pytest -q
+	.venv/bin/pytest -q -n 2 --dist loadfile
 
 stress: .venv/.installed
 	STEPWELL_STRESS=1 .venv/bin/pytest -q -s tests/crashes tests/doctor tests/model tests/store/test_ram_budget.py
 
-bench: .venv/.bench
-	.venv/bin/python -m benchmarks $(ONLY)
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-demo build
+	rm -rf .venv .venv-* build
 
-.venv/bin/pip .venv-demo/bin/pip:
+.venv/bin/pip .venv-demo/bin/pip .venv-bench/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
-.venv-demo/.installed: pyproject.toml constraints.txt $(NATIVE) | .venv-demo/bin/pip
+.venv-demo/.installed: $(INPUTS) | .venv-demo/bin/pip
 	.venv-demo/bin/pip install -q -c constraints.txt -e '.[atari]'
 	touch $@
 
-.venv/.installed: pyproject.toml constraints.txt $(NATIVE) | .venv/bin/pip
-	.venv/bin/pip install -q -c constraints.txt -e '.[test]'
-	.venv/bin/pip install -q -c constraints.txt --no-deps flatland-rl
+.venv/.installed: $(INPUTS) requirements/test.txt requirements/no-deps.txt | .venv/bin/pip
+	.venv/bin/pip install -q -c constraints.txt -r requirements/test.txt -e '.[atari,jax,torch]'
+	.venv/bin/pip install -q -c constraints.txt -r requirements/no-deps.txt --no-deps
 	touch $@
 
-.venv/.bench: .venv/.installed
-	.venv/bin/pip install -q -c constraints.txt -e '.[bench]'
+.venv-bench/.installed: $(INPUTS) requirements/bench.txt | .venv-bench/bin/pip
+	grep -v '^torch==' constraints.txt > .venv-bench/constraints.txt
+	.venv-bench/bin/pip install -q -c .venv-bench/constraints.txt -r requirements/bench.txt -e '.[atari]'
+	.venv-bench/bin/pip install -q -c .venv-bench/constraints.txt --no-deps sheeprl
 	touch $@

@@ -5,8 +5,7 @@ import logging
 import subprocess
 import sys
 
-from benchmarks import adding, checkpoints, cold, sampling, sizes, vector_env, windows
-from benchmarks import adding, checkpoints, cold, doctor, sampling, sizes, windows
+from benchmarks import adding, checkpoints, cold, doctor, sampling, sizes, vector_env, windows
 
 SECTIONS = {
     "sizes": sizes.run,
