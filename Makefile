@@ -1,5 +1,7 @@
 # Each target makes its own virtual environment when it needs one.
 PYTHON ?= python3
+# Compiling every module of these frameworks takes minutes, and few are ever imported.
+INSTALL := pip install -q --no-compile
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
 .PHONY: demo test stress bench clean
@@ -27,16 +29,16 @@ clean:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv-demo/.installed: $(INPUTS) | .venv-demo/bin/pip
-	.venv-demo/bin/pip install -q -c constraints.txt -e '.[atari]'
+	.venv-demo/bin/$(INSTALL) -c constraints.txt -e '.[atari]'
 	touch $@
 
 .venv/.installed: $(INPUTS) requirements/test.txt requirements/no-deps.txt | .venv/bin/pip
-	.venv/bin/pip install -q -c constraints.txt -r requirements/test.txt -e '.[atari,jax,torch]'
-	.venv/bin/pip install -q -c constraints.txt -r requirements/no-deps.txt --no-deps
+	.venv/bin/$(INSTALL) -c constraints.txt -r requirements/test.txt -e '.[atari,jax,torch]'
+	.venv/bin/$(INSTALL) -c constraints.txt -r requirements/no-deps.txt --no-deps
 	touch $@
 
 .venv-bench/.installed: $(INPUTS) requirements/bench.txt | .venv-bench/bin/pip
 	grep -v '^torch==' constraints.txt > .venv-bench/constraints.txt
-	.venv-bench/bin/pip install -q -c .venv-bench/constraints.txt -r requirements/bench.txt -e '.[atari]'
-	.venv-bench/bin/pip install -q -c .venv-bench/constraints.txt --no-deps sheeprl
+	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt -r requirements/bench.txt -e '.[atari]'
+	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt --no-deps sheeprl
 	touch $@
