@@ -116,7 +116,9 @@ def main() -> None:
         time.sleep(max(began + args.pace - time.monotonic(), 0))
     algorithm.stop()
     summary = {"pid": os.getpid(), "resumed_at": first, "iterations": algorithm.iteration}
-    print(json.dumps(summary | {"steps": result.get("num_env_steps_sampled_lifetime"), "guard": result.get("stepwell")}))
+    print(
+        json.dumps(summary | {"steps": result.get("num_env_steps_sampled_lifetime"), "guard": result.get("stepwell")})
+    )
 
 
 if __name__ == "__main__":

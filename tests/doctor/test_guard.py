@@ -50,7 +50,9 @@ def test_a_guarded_job_runs_each_step_once_and_finishes(runs, name):
     run = runs[name]
     assert run.report["exit_code"] == 0, run.err
     assert run.out.split() == [str(step) for step in range(60)]
-    assert f"restart 1 of the job, before it runs out of {'descriptors' if name == 'descriptors' else 'memory'}" in run.err
+    assert (
+        f"restart 1 of the job, before it runs out of {'descriptors' if name == 'descriptors' else 'memory'}" in run.err
+    )
 
 
 def test_restarts_stop_when_they_get_nowhere(runs):

@@ -48,7 +48,7 @@ def test_a_memory_leak_is_traced_to_its_line_and_holder(runs, name):
     assert (run.finding["resource"], run.finding["kind"], run.finding["holder"]) == ("memory", *MEMORY[name]), run.err
     assert run.finding["site"] == marked_line("leaking_memory.py", name)
     assert len(run.report["findings"]) == 1
-    assert 1e6 < run.finding["rate_per_second"] < (8e6 if name in ("graphs", "small_objects") else 4e6)
+    assert 1e6 * run.pace < run.finding["rate_per_second"] < (8e6 if name in ("graphs", "small_objects") else 4e6)
 
 
 @pytest.mark.parametrize("name", HANDLES)
@@ -58,7 +58,7 @@ def test_a_leak_of_handles_or_files_is_named(runs, name):
     finding = next(each for each in run.report["findings"] if each["resource"] == resource)
     assert (finding["kind"], finding["site"]) == (kind, marked_line("leaking_handles.py", name)), run.err
     assert words in finding["advice"]
-    assert rate / 2 < finding["rate_per_second"] < rate * 2
+    assert rate * run.pace / 2 < finding["rate_per_second"] < rate * 2
     assert 0 < finding["seconds_to_limit"] <= finding["limit"] / finding["rate_per_second"]
 
 
@@ -69,7 +69,10 @@ def test_the_leaking_worker_is_blamed_and_the_others_cleared(runs, name):
 
 
 def test_a_running_sum_of_losses_is_named(runs):
-    assert (runs["summed_graphs"].finding["kind"], runs["summed_graphs"].finding["holder"]) == ("autograd", "Trainer.total")
+    assert (runs["summed_graphs"].finding["kind"], runs["summed_graphs"].finding["holder"]) == (
+        "autograd",
+        "Trainer.total",
+    )
 
 
 def test_advice_fits_the_finding(runs):

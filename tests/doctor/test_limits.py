@@ -29,7 +29,10 @@ def test_with_no_cgroup_the_machine_binds(machine):
 
 def test_in_cgroup_v2_a_parent_can_bind_and_page_cache_is_room(machine):
     files = {"proc/1/cgroup": "0::/slurm/job", f"{V2}/slurm/job/memory.max": "max", f"{V2}/slurm/memory.max": 16 * GB}
-    files |= {f"{V2}/slurm/memory.current": 15 * GB, f"{V2}/slurm/memory.stat": f"active_file {GB}\ninactive_file {4 * GB}"}
+    files |= {
+        f"{V2}/slurm/memory.current": 15 * GB,
+        f"{V2}/slurm/memory.stat": f"active_file {GB}\ninactive_file {4 * GB}",
+    }
     assert tightest(machine(files).memory()) == ("memory limit of the cgroup", 16 * GB, 10 * GB)
 
 
@@ -54,11 +57,17 @@ def test_the_cgroups_task_limit_binds(machine):
 
 @pytest.mark.parametrize(
     ("settings", "total"),
-    [({}, 0.95 * 64 * GB), ({"RAY_memory_usage_threshold": "0.75"}, 48 * GB), ({"RAY_memory_monitor_refresh_ms": "0"}, 64 * GB)],
+    [
+        ({}, 0.95 * 64 * GB),
+        ({"RAY_memory_usage_threshold": "0.75"}, 48 * GB),
+        ({"RAY_memory_monitor_refresh_ms": "0"}, 64 * GB),
+    ],
 )
 def test_rays_threshold_binds_once_a_raylet_runs(machine, settings, total):
     made = machine({})
-    with subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings, bufsize=0) as stand_in:
+    with subprocess.Popen(
+        "cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings, bufsize=0
+    ) as stand_in:
         stand_in.stdin.write(b"x")
         stand_in.stdout.read(1)
         made.notice(stand_in.pid, ["/ray/core/raylet"])

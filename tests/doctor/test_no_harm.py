@@ -63,7 +63,12 @@ def test_the_job_sees_the_same_python_with_or_without_its_own_sitecustomize(tmp_
 
 def test_each_signal_arrives_once_whether_sent_to_the_doctor_or_to_the_group(tmp_path):
     run = Run(tmp_path, *python(COUNTS_SIGNALS), start_new_session=True)
-    sends = [(os.kill, signal.SIGUSR1), (os.killpg, signal.SIGINT), (os.kill, signal.SIGUSR1), (os.kill, signal.SIGTERM)]
+    sends = [
+        (os.kill, signal.SIGUSR1),
+        (os.killpg, signal.SIGINT),
+        (os.kill, signal.SIGUSR1),
+        (os.kill, signal.SIGTERM),
+    ]
     for count, (send, number) in enumerate(sends, 1):
         wait_for(lambda count=count: len(run.out.split()) >= count)
         send(run.process.pid, number)
@@ -175,7 +180,16 @@ def test_bad_arguments_are_named_before_anything_runs(tmp_path, words, code, mes
 
 
 def test_reports_are_written_for_any_command_and_its_text_stays_text(tmp_path):
-    words = ["--json", "/dev/stdout", "--html", tmp_path / "new" / "page.html", "sh", "-c", "sleep 0.5; kill $$", "<script>"]
+    words = [
+        "--json",
+        "/dev/stdout",
+        "--html",
+        tmp_path / "new" / "page.html",
+        "sh",
+        "-c",
+        "sleep 0.5; kill $$",
+        "<script>",
+    ]
     result = doctor(*words)
     assert json.loads(result.stdout) == {"verdict": "stable", "exit_code": 143, "findings": []}
     page = (tmp_path / "new" / "page.html").read_text()

@@ -9,7 +9,15 @@ from support.doctor import JOBS, Run, marked_line, wait_for
 
 QUICK = ["cpprb_buffers", "tensors_in_info", "killed_worker", "worker_out_of_descriptors", "truncated_file", "of_a_bug"]
 SLOW = ["slowly_of_descriptors", "slowly_of_memory"]
-SMALL_SHM = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=8m shm /dev/shm && exec "$@"', "sh"]
+SMALL_SHM = [
+    "unshare",
+    "--map-root-user",
+    "--mount",
+    "sh",
+    "-c",
+    'mount -t tmpfs -o size=8m shm /dev/shm && exec "$@"',
+    "sh",
+]
 UNDER_A_MADE_UP_ROOT = """
 import json, pathlib, sys
 from stepwell._doctor import session
@@ -83,14 +91,18 @@ def test_cpprb_with_a_thousand_mapped_buffers(runs):
 def test_async_vector_env_with_tensors_in_info(runs):
     run = runs["tensors_in_info"]
     assert "0 items of ancdata" in run.err or "Too many open files" in run.err
-    assert (run.finding["resource"], run.finding["kind"], run.finding["limit"]) == ("descriptors", "tensor", 256), run.err
+    assert (run.finding["resource"], run.finding["kind"], run.finding["limit"]) == ("descriptors", "tensor", 256), (
+        run.err
+    )
     assert run.finding["site"] == marked_line("dying.py", "tensors_in_info")
     assert run.finding["holder"] == "tensors_in_info.infos"
 
 
 def test_a_broken_pipe_is_put_down_to_the_killed_worker(runs):
     run = runs["killed_worker"]
-    assert (run.finding["pid"], run.finding["kind"]) == (int((run.folder / "worker.pid").read_text()), "killed"), run.err
+    assert (run.finding["pid"], run.finding["kind"]) == (int((run.folder / "worker.pid").read_text()), "killed"), (
+        run.err
+    )
     assert "killed by SIGKILL, holding" in run.finding["advice"] and "BrokenPipeError" in run.finding["advice"]
     assert run.report["verdict"] == "stable"
 

@@ -74,7 +74,13 @@ def test_the_record_stays_small_and_still_shows_a_slow_leak_and_a_sudden_one():
 
 @pytest.mark.parametrize(
     ("takers", "seconds"),
-    [([(2, None)], 50), ([(2, None), (3, None)], 20), ([(1, None), (10, 40)], 60), ([(10, 40)], np.inf), ([(10, 400)], 10)],
+    [
+        ([(2, None)], 50),
+        ([(2, None), (3, None)], 20),
+        ([(1, None), (10, 40)], 60),
+        ([(10, 40)], np.inf),
+        ([(10, 400)], 10),
+    ],
 )
 def test_leaks_and_buffers_use_up_a_limit_together(takers, seconds):
     assert seconds_to_use(100, takers) == seconds

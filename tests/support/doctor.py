@@ -29,6 +29,8 @@ class Run:
 
     out = property(lambda self: (self.folder / "out").read_text())
     err = property(lambda self: (self.folder / "err").read_text())
+    # The share of its planned speed that a planted job kept up.
+    pace = property(lambda self: min(map(float, (self.folder / "pace").read_text().split())))
 
     @property
     def report(self):

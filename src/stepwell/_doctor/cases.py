@@ -1,7 +1,7 @@
 """Follows each gauge of each process from the first sign of growth until it rests."""
 
 import collections
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stepwell._doctor import trend
 from stepwell._doctor.findings import Finding
@@ -38,6 +38,8 @@ class Case:
     facts: Facts = field(default_factory=dict)
     heard: float = 0.0
     settled: bool = False
+    # When the newest burst began, and was last known to run.
+    burst: tuple[float, float] = (-1e9, -1e9)
     # The first and the newest look from outside.
     surveyed: float = -1e9
     targets: list[collections.Counter[str]] = field(default_factory=list)
@@ -55,6 +57,11 @@ class Case:
     @property
     def rise(self) -> float:
         return max(self.trend.rise, self.trend.floor - self.base)
+
+    @property
+    def calm_from(self) -> float:
+        """A burst slows the job, and then a leak can hide for a while in the memory that the probe freed."""
+        return self.burst[1] + min(4e6 / self.trend.rate, 30) * (self.gauge == "anon")
 
     def rate_of(self, gauge: str) -> float:
         return trend.rate_over(self.trend, self.patient.series.times, self.patient.series[gauge])
@@ -98,14 +105,15 @@ class Cases:
         least = max(LEAST[gauge], min(patient.last.anon / 100, 25e6) * (gauge == "anon"))
         found, case = trend.find(times, values, least), self.open.get((patient, gauge))
         if found and case:
-            case.trend = found
+            disturbed = min(case.calm_from, found.end) - max(case.burst[0], found.start)
+            case.trend = replace(found, rate=case.trend.rate) if disturbed > found.seconds / 3 else found
         elif found:
-            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now, found.start, found.floor - 0.8 * found.rise)
+            base = found.floor - 0.8 * found.rise
+            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now, found.start, base)
         elif case and len(times) and not trend.goes_on(case.trend, times, values, _grace(case)):
             del self.open[patient, gauge]
 
 
 def _grace(case: Case) -> float:
-    """An old leak must rest for longer to count as over. And after a burst, one can hide in what the probe freed."""
-    hidden = min(4e6 / case.trend.rate, 30) if case.facts and case.gauge == "anon" else 0
-    return min(0.4 * case.age, 120) + hidden
+    """An old leak must rest for longer to count as over, and a rest during a burst doesn't count."""
+    return min(0.4 * case.age, 120) + max(case.calm_from - max(case.trend.end, case.burst[0]), 0)

@@ -57,6 +57,8 @@ class Diagnosis:
         return ages[0] if ages else self._record.now
 
     def _hear(self, case: Case) -> None:
+        if (asked := self._probes.busy_since(case.patient)) is not None:
+            case.burst = (asked, self._record.now)
         answer = self._probes.answer(case.patient, _TOPICS.get(case.gauge, ""))
         if answer is None or answer.time < case.opened or answer.facts is case.facts:
             return

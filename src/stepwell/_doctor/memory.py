@@ -76,9 +76,10 @@ def _held(case: Case) -> Finding | None:
         return None
     if endless_rate >= bounded_rate / 10 and endless_rate >= rate / 20:
         holder = max(endless, key=lambda each: each["bytes_rate"])
-        return _kept_by(
-            case, holder, "python", "of Python objects", rate * endless_rate / (endless_rate + bounded_rate)
-        )
+        rate *= endless_rate / (endless_rate + bounded_rate)
+        # An array that is copied as it grows leaves gaps, which blur the view from outside. Its own size is exact.
+        rate = max(rate, holder["bytes_rate"]) if holder["unit"] == "bytes" and rate < endless_rate / 2 else rate
+        return _kept_by(case, holder, "python", "of Python objects", rate)
     holder = max(bounded, key=lambda each: each["bytes_rate"])
     seconds = max(_seconds_to_fill(holder) - (case.patient.series.times[-1] - case.heard), 0)
     finding = _kept_by(case, holder, "bounded", f"as a container fills to its {holder['capacity']:,} items")
@@ -177,8 +178,11 @@ def _unheld(case: Case) -> Finding:
     if made and is_rising and sum(allocations.values()) >= _ENOUGH * rate / 2:
         remedy = ADVICE["unheld" if case.facts["collecting"] else "uncollected"]
         holder = _added_to_at(case, made)
-        return _new(case, "python", "of Python objects", site=made, holder=holder, remedy=ADVICE["python"] if holder else remedy)
-    things = "of address space that it doesn't touch" if case.gauge == "data" else "of native memory"
+        return _new(
+            case, "python", "of Python objects", site=made, holder=holder, remedy=ADVICE["python"] if holder else remedy
+        )
+    kinds = {"data": "of address space that it doesn't touch", "shmem": "of shared memory"}
+    things = kinds.get(case.gauge, "of native memory")
     finding = _new(case, "native", things, site=line.get("site"), holder=_added_to_at(case, line.get("site")))
     if line.get("line", finding.site) != finding.site:
         finding.remedy = f"Inside the library, the line is {short(line['line'])}. {finding.remedy}"

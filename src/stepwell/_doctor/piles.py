@@ -83,7 +83,9 @@ class Pile:
             times, values = self._series.times, self._series[name]
             if found := trend.find(times, values, _LEAST.get(name, 8e6)):
                 self._trends[name] = found
-            elif name in self._trends and not trend.goes_on(self._trends[name], times, values, 0.4 * self._trends[name].seconds):
+            elif name in self._trends and not trend.goes_on(
+                self._trends[name], times, values, 0.4 * self._trends[name].seconds
+            ):
                 del self._trends[name]
         # What a job tidies away as it ends doesn't change the finding.
         is_tidying = any(self._series[name][-1] < found.floor for name, found in self._trends.items())

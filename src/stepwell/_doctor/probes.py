@@ -13,7 +13,8 @@ from stepwell._doctor.record import Patient, Record
 Facts = dict[str, Any]
 _AT_ONCE = 8
 _SHORTEST, _LONGEST = 1.0, 30.0
-_PATIENCE = 4.0
+# For a question to be picked up, and then for its answer. A crowded machine is slow at both.
+_PATIENCE, _PATIENCE_ONCE_TAKEN = 8.0, 30.0
 
 
 @dataclass
@@ -27,7 +28,6 @@ class _Talk:
     asked: float | None = None
     seconds: float = 0.0
     topics: list[str] = field(default_factory=list)
-    heard: bool = False
     answers: dict[str, Answer] = field(default_factory=dict)
     # For each topic: how often it was asked about, and when it may be again.
     rounds: dict[str, int] = field(default_factory=dict)
@@ -47,8 +47,15 @@ class Probes:
     def is_silent(self, patient: Patient) -> bool:
         """It has no probe, or a native call holds the GIL."""
         talk = self._talks.get(patient, _Talk())
-        waited = 0 if talk.asked is None else self._record.now - talk.asked
-        return self._folder is None or waited > _PATIENCE + (5 * talk.seconds if talk.heard else 0)
+        if self._folder is None or talk.asked is None:
+            return self._folder is None
+        is_taken = not os.path.exists(self._folder / f"{patient.pid}.ask")
+        return self._record.now - talk.asked > (_PATIENCE_ONCE_TAKEN + 5 * talk.seconds if is_taken else _PATIENCE)
+
+    def busy_since(self, patient: Patient) -> float | None:
+        """When the burst began that is slowing it now."""
+        talk = self._talks.get(patient, _Talk())
+        return None if self.is_silent(patient) or {*talk.topics} <= {"files", "trim"} else talk.asked
 
     def ask(self, patient: Patient, wanted: dict[str, bool], pause: float = 0.0) -> None:
         """Asks about those topics that are due. One that is settled (True) is looked at again far more rarely.
@@ -60,7 +67,9 @@ class Probes:
         if self._folder is None or not due or not self._may_ask(talk, due):
             return
         tries = 0 if all(wanted[topic] for topic in due) else min(talk.rounds.get(topic, 0) for topic in due)
-        talk.seconds = min(max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), 4 * _SHORTEST * 2 ** min(tries, 4), _LONGEST)
+        talk.seconds = min(
+            max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), 4 * _SHORTEST * 2 ** min(tries, 4), _LONGEST
+        )
         talk.asked, talk.topics = now, due
         # Imports are warm-up, unless they never end.
         words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > 120 and due != ["files"])]
@@ -89,7 +98,9 @@ class Probes:
         if talk.asked is not None:
             is_new = any(topic not in (*talk.topics, *talk.rounds, "trim") for topic in topics)
             return is_new and talk.seconds > 2 * _SHORTEST
-        return sum(each.asked is not None and not self.is_silent(other) for other, each in self._talks.items()) < _AT_ONCE
+        return (
+            sum(each.asked is not None and not self.is_silent(other) for other, each in self._talks.items()) < _AT_ONCE
+        )
 
     def _due(self, talk: _Talk, topic: str, settled: bool) -> float:
         """Bursts grow rarer, so that a long run with a leak spends next to none of its time in them."""
@@ -105,7 +116,6 @@ class Probes:
 
     def _hear(self, patient: Patient, facts: Facts) -> None:
         talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
-        talk.heard = True
         for topic in facts["topics"]:
             earlier = talk.answers.get(topic)
             if facts.get("done") or earlier is None or not earlier.facts.get("done") or earlier.facts.get("importing"):

@@ -38,7 +38,7 @@ class Report:
         names = list(dict.fromkeys(each.name for each in stable))
         if names == ["a worker"]:
             return f"The {len(stable)} workers are stable."
-        names.sort(key=lambda name: not name.startswith(("the driver", "a worker", "ray::")))
+        names.sort(key=lambda name: (name != "the driver", not name.startswith(("a worker", "ray::"))))
         return f"The {len(stable)} other processes are stable: {', '.join(names[:6])}{', ...' if names[6:] else '.'}"
 
     def as_json(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Samples and diagnoses one run of a job, on a thread, so that its failure can't reach the job."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from stepwell._doctor.record import Record
 from stepwell._doctor.report import Report
 
 _QUICKEST, _CALM, _SLOWEST = 0.2, 1.0, 10.0
-# The share of one core that watching may take: while nothing grows, and while something does.
-_DUTY, _DUTY_IN_A_CASE = 0.01, 0.05
+# The share of the job's cores, counting at most 8, that watching may take: while nothing grows, and while something does.
+_DUTY, _DUTY_IN_A_CASE, _MAX_CORES = 0.0075, 0.025, 8
 _MAX_FAILURES = 10
 
 
@@ -50,14 +51,14 @@ class Watcher:
         return report
 
     def _run(self) -> None:
-        cost = 0.0
+        cost, cores = 0.0, min(len(os.sched_getaffinity(0)), _MAX_CORES)
         while len(self._failures) < _MAX_FAILURES:
             began = time.thread_time()
             self._attempt(self._step)
             cost += (time.thread_time() - began - cost) / 4
-            is_calm = not self._diagnosis.is_busy
+            duty = cores * (_DUTY_IN_A_CASE if self._diagnosis.is_busy else _DUTY)
             pause = min(_QUICKEST + self.record.now / 100, _CALM)
-            if self._stopping.wait(min(max(pause, cost / (_DUTY if is_calm else _DUTY_IN_A_CASE)), _SLOWEST)):
+            if self._stopping.wait(min(max(pause, cost / duty), _SLOWEST)):
                 return
 
     def _attempt(self, work: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from time import thread_time
 from typing import Any, NamedTuple
 
-from . import objects, sites, tracing
+from . import objects, sites, tracing, variables
 
 _MAX_OBJECTS, _MAX_SECONDS, _SAMPLE = 12_000, 0.5, 32
 _MAIN = ("__main__", "__mp_main__")
@@ -162,9 +162,7 @@ def _modules(origin: int) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _variables(origin: int) -> Iterator[tuple[Key, Entry]]:
-    # Before Python 3.13 a frame keeps the copy that `f_locals` makes. Emptying it would free old values sooner, but
-    # a tracer or a profiler may be about to write it back, and would unbind the variables.
     for frame in tracing.frames():
         code = frame.f_code
         if sites.origin(code.co_filename) == origin and code.co_flags & _FUNCTION:
-            yield from _named(id(code), f"{code.co_name}.", list(dict(frame.f_locals).items()))
+            yield from _named(id(code), f"{code.co_name}.", variables.of(frame))
