@@ -11,7 +11,7 @@ from stepwell._doctor import restarts
 
 # Takes something at each of 60 steps, and saves its step as its checkpoint.
 JOB = """
-    import os, pathlib, resource, sys, threading, stepwell
+    import os, pathlib, resource, sys, threading, time, stepwell
     from stepwell._doctor import proc
     saved, kept = pathlib.Path("step"), []
     def limit(kind, soft):
@@ -25,13 +25,14 @@ JOB = """
                 saved.write_text(str(step + 1))
                 guard.restart()
     now = proc.read(os.getpid())
+    ram, block = now.anon + now.file + 2e8, lambda: b"x" * 5_000_000
 """
 WAYS = {
     "descriptors": "limit(resource.RLIMIT_NOFILE, 64); run(stepwell.Guard(), os.pipe)",
-    "ram": "run(stepwell.Guard(ram=now.anon + now.file + 2e8), lambda: b'x' * 5_000_000)",
-    "address space": "limit(resource.RLIMIT_AS, (now.size + 2e8) / 0.9); run(stepwell.Guard(), lambda: b'x' * 8_000_000)",
-    "thread": "threading.Thread(target=run, args=(stepwell.Guard(ram=now.anon + now.file + 2e8), lambda: b'x' * 5_000_000), daemon=True).start()\n"
-    "import time\nwhile threading.active_count() > 1 or not kept or len(kept) > 30: time.sleep(0.05)",
+    "ram": "run(stepwell.Guard(ram=ram), block)",
+    "address space": "limit(resource.RLIMIT_AS, (now.size + 2e8) / 0.9); run(stepwell.Guard(), block)",
+    "thread": "threading.Thread(target=run, args=(stepwell.Guard(ram=ram), block), daemon=True).start()\n"
+    "while threading.active_count() > 1 or not kept or len(kept) > 30: time.sleep(0.05)",
     "no progress": "run(stepwell.Guard(ram='1 mb'), list)",
 }
 
@@ -101,5 +102,5 @@ def test_bad_settings_are_named(options):
 
 
 def test_importing_stepwell_loads_no_framework():
-    code = "import sys, stepwell, stepwell.integrations; sys.exit(any(name in sys.modules for name in ('ray', 'torch', 'jax')))"
+    code = "import sys, stepwell, stepwell.integrations; sys.exit(bool({'ray', 'torch', 'jax'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,7 +1,10 @@
 """Each planted leak gets its process, its kind, its line and its holder."""
 
+import sys
+
 import pytest
-from support.doctor import Run, marked_line, side_by_side
+from support import STRESS
+from support.doctor import JOBS, Run, marked_line, side_by_side
 
 MEMORY = {
     "a_list": ("python", "Trainer.history"),
@@ -19,6 +22,12 @@ MEMORY = {
     "in_a_thread": ("native", None),
     "beside_a_full_ring": ("native", None),
 }
+if STRESS:
+    MEMORY |= {
+        "a_backlog": ("python", "Trainer.pending.queue"),
+        "a_string": ("python", "Trainer.text"),
+        "in_sqlite": ("native", None),
+    }
 HANDLES = {
     "files": ("descriptors", "file", 10, "episode_*.log"),
     "pipes": ("descriptors", "pipe", 10, "both ends"),
@@ -36,7 +45,10 @@ HANDLES = {
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("leaks")
-    runs = {name: Run.planted(folder, "leaking_memory.py", name) for name in [*MEMORY, "summed_graphs"]}
+    # The first runs outside this virtual environment, where Stepwell can't be imported.
+    first, *others = [*MEMORY, "summed_graphs"]
+    runs = {first: Run(folder / first, sys._base_executable, JOBS / "leaking_memory.py", first)}
+    runs |= {name: Run.planted(folder, "leaking_memory.py", name) for name in others}
     runs |= {name: Run.planted(folder, "leaking_handles.py", name) for name in HANDLES}
     return side_by_side(runs, lambda name, run: any(each["site"] for each in run.report["findings"]))
 

@@ -35,7 +35,8 @@ def doctor(*words, **options):
 def test_input_output_arguments_descriptors_and_the_exit_code_pass_through(tmp_path):
     code = """
         import os, sys
-        os.write(1, sys.stdin.buffer.read()), os.write(2, repr(sys.argv[2:]).encode()), os.write(int(sys.argv[1]), b"extra")
+        os.write(1, sys.stdin.buffer.read()), os.write(2, repr(sys.argv[2:]).encode())
+        os.write(int(sys.argv[1]), b"extra")
         sys.exit(7)
     """
     with open(tmp_path / "extra", "wb") as extra:
@@ -147,6 +148,32 @@ def test_bursts_disturb_neither_threads_nor_forks_nor_signal_handlers(tmp_path):
     run = Run(tmp_path, *python(code)).wait()
     assert run.process.returncode == 0, run.err
     assert run.err.startswith("stepwell doctor:")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 keeps its copy of a function's variables")
+def test_a_burst_keeps_no_variable_alive_and_leaves_locals_alone(tmp_path):
+    code = """
+        import os, pathlib, time, tracemalloc, weakref
+        folder = pathlib.Path(os.environ["STEPWELL_DOCTOR"])
+        def burst():
+            (folder / "mine").write_text("0.1 memory patiently")
+            (folder / "mine").replace(folder / f"{os.getpid()}.ask")
+            while not tracemalloc.is_tracing():
+                time.sleep(0.001)
+        def keeps_its_locals(answer):
+            kept = locals()
+            burst()
+            assert kept["answer"] == answer == 42
+        def main():
+            data = set()
+            reference = weakref.ref(data)
+            keeps_its_locals(42)
+            del data
+            assert reference() is None
+        main()
+    """
+    run = Run(tmp_path, *python(code)).wait()
+    assert run.process.returncode == 0, run.err
 
 
 def test_a_watched_pid_is_diagnosed_from_outside_and_left_running(tmp_path):

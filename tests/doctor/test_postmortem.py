@@ -21,7 +21,9 @@ SMALL_SHM = [
 UNDER_A_MADE_UP_ROOT = """
 import json, pathlib, sys
 from stepwell._doctor import session
-show = lambda report: (pathlib.Path("draft").write_text(json.dumps(report.as_json())), pathlib.Path("draft").replace("report.json"))
+def show(report):
+    pathlib.Path("draft").write_text(json.dumps(report.as_json()))
+    pathlib.Path("draft").replace("report.json")
 show(session.run(sys.argv[2:], show, root=pathlib.Path(sys.argv[1])))
 """
 

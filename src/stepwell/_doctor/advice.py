@@ -30,7 +30,7 @@ ADVICE = {
     "thread": "Have each thread end and `join()` it, or reuse one pool. An env that starts threads needs `close()`.",
     "process": "Stop and `join()` each child, or reuse one pool. A vector env needs `close()`.",
     "zombie": "They have ended, but nobody has collected them: call `wait()` or `join()` on each.",
-    "shared_memory": "These take RAM, and outlive the job. Call `unlink()` as well as `close()`, and delete those left.",
+    "shared_memory": "These take RAM, and outlive the job. Call `unlink()` as well as `close()`, and delete the rest.",
     "disk": "Keep only the newest few, rotate the log, or write to a larger disk.",
     "store": "This isn't a leak: a Stepwell store stops at its `disk` budget.",
     "out_of_memory": "Hold less, or ask for more memory.",

@@ -37,6 +37,7 @@ class Case:
     # What the probe said, when, and whether that names a line.
     facts: Facts = field(default_factory=dict)
     heard: float = 0.0
+    answers: int = 0
     settled: bool = False
     # When the newest burst began, and was last known to run.
     burst: tuple[float, float] = (-1e9, -1e9)

@@ -4,7 +4,7 @@ from stepwell._doctor import forecast, handles, memory
 from stepwell._doctor.cases import Case, Cases
 from stepwell._doctor.findings import Finding
 from stepwell._doctor.piles import Pile, SharedMemory
-from stepwell._doctor.probes import Probes
+from stepwell._doctor.probes import Facts, Probes
 from stepwell._doctor.record import Patient, Record
 
 _TOPICS = {"anon": "memory", "shmem": "memory", "data": "memory", "written": "disk"} | handles.RESOURCES
@@ -23,6 +23,8 @@ class Diagnosis:
 
     def update(self) -> None:
         self._probes.collect()
+        for patient in self._probes.importers():
+            self._cases.excuse(patient, self._record.now)
         self._cases.update()
         for case in list(self._cases.open.values()):
             self._hear(case)
@@ -64,8 +66,9 @@ class Diagnosis:
             return
         if answer.facts.get("importing"):
             self._cases.excuse(case.patient, answer.time)
-        elif "holders" in answer.facts and (not case.settled or any(answer.facts.get("lines", {}).values())):
+        elif "holders" in answer.facts and (not case.settled or _worth(answer.facts) >= max(_worth(case.facts), 1)):
             case.facts, case.heard = answer.facts, answer.time
+            case.answers += "done" in answer.facts
 
     def _follows(self, case: Case) -> bool:
         """Whether this growth is only the shadow of another: a thread has a stack, a large block a mapping."""
@@ -84,10 +87,10 @@ class Diagnosis:
         finding = handles.diagnose(case) if is_count else memory.diagnose(case, self._probes.is_silent(patient))
         if finding:
             finding.curve = (patient.series.times, patient.series[case.gauge])
-        is_fresh = case.heard >= case.trend.start
-        case.settled = is_fresh and bool(
-            finding.site or finding.verdict != "leak" if finding else case.facts.get("lines")
-        )
+        is_named = bool(finding.site or finding.verdict != "leak" if finding else _worth(case.facts))
+        # Longer bursts may yet find a line of the user's behind a library's.
+        is_doubtful = _worth(case.facts) == 1 and case.answers < 3
+        case.settled = case.heard >= case.trend.start and is_named and not is_doubtful
         return finding
 
     def _forecast(self, cases: list[Case]) -> None:
@@ -143,3 +146,8 @@ class Diagnosis:
             return any(case.finding and case.finding.kind == "allocator" for case in cases)
         recent = series["anon"][series.times >= self._record.now - 3]
         return self._record.now - patient.born > 3 and bool(recent.max() - recent.min() < level / 20)
+
+
+def _worth(facts: Facts) -> int:
+    """2 for an answer that names a line of the user's, 1 for only a library's, 0 for none."""
+    return max((1 + line["is_own"] for line in facts.get("lines", {}).values() if line), default=0)

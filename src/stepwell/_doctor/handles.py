@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from stepwell._doctor import proc
 from stepwell._doctor.advice import ADVICE
-from stepwell._doctor.cases import Case
+from stepwell._doctor.cases import LEAST, Case
 from stepwell._doctor.findings import Finding, show_rate
 from stepwell._doctor.patterns import commonest, is_library
 from stepwell._doctor.record import Record
@@ -51,6 +51,9 @@ def diagnose(case: Case) -> Finding | None:
             return None
         what = f"gains {show_rate(case.trend.rate, resource)} for {things}"
     site, holder = _place(case, "size" if resource == "mappings" else resource)
+    # A service that is starting up gains connections and threads too, so with no line to blame it takes more.
+    if site is None and case.rise < 3 * LEAST[case.gauge] and resource != "mappings":
+        return None
     finding = Finding(resource, patient.pid, str(patient), kind, what, rate=case.trend.rate, site=site, holder=holder)
     finding.remedy = ADVICE[remedy]
     return finding

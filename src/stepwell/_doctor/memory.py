@@ -14,6 +14,7 @@ from stepwell._system import show_size
 # The share of the growth that a suspect must account for.
 _ENOUGH = 0.4
 _SMALL_OBJECT = 64
+_IN_BYTES = ("heap", "resident", "size")
 
 
 def survey(case: Case) -> None:
@@ -51,7 +52,10 @@ def _new(case: Case, kind: str, things: str, rate: float | None = None, **more: 
 
 
 def _line(case: Case, gauge: str) -> Facts:
-    return case.facts.get("lines", {}).get(gauge) or {}
+    """If a burst misses the leak, some library's background thread is left as the best suspect, but takes too little."""
+    line = case.facts.get("lines", {}).get(gauge) or {}
+    is_bystander = line and gauge in _IN_BYTES and not line["is_own"] and line["rate"] < case.trend.rate / 20
+    return {} if is_bystander else line
 
 
 def _is_on_heap(case: Case) -> bool:

@@ -130,6 +130,8 @@ class Pile:
         if name == "filesystem" and not (writing and abs(rate / writing.trend.rate - 1) < 0.15):
             return None
         limit = limits.of_folder(self._folder, files=name == "files")
+        if limit and self._in_shm and name == "bytes":
+            limit = limits.tightest([limit, *self._record.memory])
         if limit is None or (not self._in_shm and limit.room / rate > _DISK_HORIZON):
             return None
         amount = show_rate(rate, "files") if name == "files" else f"{show_size(rate)}/s"

@@ -12,6 +12,8 @@ from stepwell._doctor.record import Patient, Record
 
 Facts = dict[str, Any]
 _AT_ONCE = 8
+# Imports are warm-up, unless they go on for longer than this.
+_WARM_UP = 120.0
 _SHORTEST, _LONGEST = 1.0, 30.0
 # For a question to be picked up, and then for its answer. A crowded machine is slow at both.
 _PATIENCE, _PATIENCE_ONCE_TAKEN = 8.0, 30.0
@@ -71,12 +73,20 @@ class Probes:
             max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), 4 * _SHORTEST * 2 ** min(tries, 4), _LONGEST
         )
         talk.asked, talk.topics = now, due
-        # Imports are warm-up, unless they never end.
-        words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > 120 and due != ["files"])]
+        words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > _WARM_UP and due != ["files"])]
         draft = self._folder / "draft"
         with contextlib.suppress(OSError):
             draft.write_text(" ".join(words))
             draft.replace(self._folder / f"{patient.pid}.ask")
+
+    def importers(self) -> list[Patient]:
+        """Who has been warming up since the last call."""
+        found = []
+        for path in self._folder.glob("*.importing") if self._folder else []:
+            with contextlib.suppress(OSError, KeyError):
+                path.rmdir()
+                found.append(self._record.living[int(path.stem)])
+        return [patient for patient in found if self._record.now - patient.born <= _WARM_UP]
 
     def collect(self) -> None:
         if self._folder is None:

@@ -14,7 +14,7 @@ from stepwell._doctor.record import Record
 from stepwell._doctor.report import Report
 
 _QUICKEST, _CALM, _SLOWEST = 0.2, 1.0, 10.0
-# The share of the job's cores, counting at most 8, that watching may take: while nothing grows, and while something does.
+# The share of the cores, counting at most 8, that watching may take: while nothing grows, and while something does.
 _DUTY, _DUTY_IN_A_CASE, _MAX_CORES = 0.0075, 0.025, 8
 _MAX_FAILURES = 10
 

@@ -45,13 +45,17 @@ def _label(gauge: str) -> Label:
 
 
 def _finding(finding: Finding) -> Html:
-    parts = [tag("p", tag("strong", finding.summary)), tag("p", finding.remedy)]
+    parts = [tag("p", tag("strong", finding.summary)), tag("p", *_with_code(finding.remedy))]
     if finding.curve and len(finding.curve[0]) > 1:
         in_bytes = finding.resource in IN_BYTES
         ceiling = finding.limit.total if finding.limit and not in_bytes else None
         title = finding.resource.replace("_", " ").capitalize()
         parts.append(_over_time(title, {finding.who: finding.curve}, _label("anon" if in_bytes else ""), ceiling))
     return tag("section", *parts, class_="bad" if finding.cause else _TONES[finding.verdict])
+
+
+def _with_code(text: str) -> list[str]:
+    return [tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))]
 
 
 def _gauge(name: str, patients: list[Patient]) -> Html:

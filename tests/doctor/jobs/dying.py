@@ -103,7 +103,7 @@ def hoard():
 
 
 def out_of_memory():
-    """Plays the kernel: when the test says so, it counts a kill in the made-up cgroup, and kills the innocent driver."""
+    """Plays the kernel: when told to, it counts a kill in the made-up cgroup, and kills the innocent driver."""
     hoarder = multiprocessing.get_context("fork").Process(target=hoard)
     hoarder.start()
     hoarder.join()

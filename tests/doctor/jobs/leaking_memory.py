@@ -6,6 +6,7 @@ import functools
 import gc
 import multiprocessing
 import os
+import queue
 import threading
 from pathlib import Path
 
@@ -65,6 +66,30 @@ def cycles():
     for _ in rounds():
         node = [b"x" * SIZE]  # cycles
         node.append(node)
+
+
+def a_backlog():
+    trainer = Trainer()
+    trainer.pending = queue.Queue()
+    for _ in rounds():
+        trainer.pending.put(b"x" * SIZE), trainer.pending.put(b"x" * SIZE)  # a_backlog
+        trainer.pending.get()
+
+
+def a_string():
+    trainer = Trainer()
+    trainer.text = ""
+    for _ in rounds():
+        trainer.text += "x" * SIZE  # a_string
+
+
+def in_sqlite():
+    import sqlite3
+
+    database = sqlite3.connect(":memory:")
+    database.execute("create table steps (frame)")
+    for _ in rounds():
+        database.execute("insert into steps values (?)", [bytes(SIZE)])  # in_sqlite
 
 
 def work():

@@ -2,7 +2,7 @@
 
 Until it is asked, it is one sleeping thread that `threading` doesn't know of: no descriptor, no signal handler, no
 tracing. The doctor asks with the file PID.ask, and the probe answers with PID.told.
-As the process ends, it may write PID.exit and PID.last.
+The folder PID.importing tells of warm-up. As the process ends, it may write PID.exit and PID.last.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -12,7 +12,7 @@ import os
 import sys
 from time import sleep
 
-_POLL = 0.25
+_POLL, _MANY_MODULES = 0.25, 10
 _folder = ""
 _examined = 0
 # Held while the probe imports: a child forked in the middle of an import would inherit that module's lock.
@@ -56,14 +56,27 @@ def _start_thread() -> None:
 
 
 def _listen(question: str, exists=os.access) -> None:  # type: ignore[no-untyped-def]
-    hooked = False
+    hooked, modules = False, len(sys.modules)
     try:
         while exists(_folder, os.F_OK):
             sleep(_POLL)
             hooked = hooked or _hook_worker()
+            if len(sys.modules) >= modules + _MANY_MODULES:
+                modules = len(sys.modules)
+                _note_imports()
             if exists(question, os.F_OK):
+                modules -= len(sys.modules)
                 _answer(question)
+                modules += len(sys.modules)
     except BaseException:
+        pass
+
+
+def _note_imports() -> None:
+    """A folder, since making one takes no descriptor."""
+    try:  # noqa: SIM105 (contextlib may not be loaded)
+        os.mkdir(f"{_folder}/{os.getpid()}.importing")
+    except OSError:
         pass
 
 

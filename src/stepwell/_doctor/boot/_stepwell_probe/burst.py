@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import resource
 import sys
 from time import monotonic, sleep
@@ -75,7 +76,17 @@ def _examine(seconds: float, topics: list[str], facts: dict[str, Any]) -> None:
 def _is_importing(seconds: float) -> bool:
     modules = len(sys.modules)
     _wait(seconds)
-    return len(sys.modules) > modules
+    return len(sys.modules) > modules or _is_in_import()
+
+
+def _is_in_import() -> bool:
+    """One library can take many seconds to load. A user's module may do all of its work as it is imported."""
+    for top in sys._current_frames().values():
+        names = (frame.f_code.co_filename for frame in sites.stack(top))
+        inner = itertools.takewhile(lambda name: sites.origin(name) != sites.USER, names)
+        if any(name.startswith("<frozen importlib") for name in inner):
+            return True
+    return False
 
 
 def _trim() -> int:
@@ -96,20 +107,25 @@ def _look(seconds: float, topics: list[str], facts: dict[str, Any]) -> None:
     watched = {f"holder {each['name']}": census[each["key"]].value for each in grown if each["unit"] == "items"}
     facts["largest"] = max(((each.size, each.name) for each in census.values() if each.unit == "bytes"), default=None)
     del census
-    facts |= {"holders": grown, "collecting": gc.isenabled(), "importing": len(sys.modules) > modules + 5}
+    facts |= {"holders": grown, "collecting": gc.isenabled()}
+    facts["importing"] = "patiently" not in topics and (len(sys.modules) > modules + 5 or _is_in_import())
+    if facts["importing"]:
+        return
     tell("told", facts)
 
     chosen = {name: gauge for topic in topics for name, gauge in gauges.BY_TOPIC.get(topic, {}).items()}
     chosen |= {name: functools.partial(_count, value) for name, value in watched.items()}
     facts["lines"] = {} if tracing.is_taken() else _lines(seconds, chosen)
     del chosen, watched
+    for line in filter(None, facts["lines"].values()):
+        line |= {"is_own": sites.origin(str(line["site"])) == sites.USER, "rate": line["net"] / seconds}
     # A list that is emptied after each rollout has grown too, but doesn't go on growing.
     third = holders.counts(holders.census())
     facts["holders"] = [each for each in grown if third.get(each["key"], 0) >= second[each["key"]]]
     tell("told", facts)
     if "memory" in topics:
         facts["allocations"] = allocations.retained(seconds, _wait)
-    facts["importing"] = len(sys.modules) > modules + 20
+    facts["importing"] = "patiently" not in topics and len(sys.modules) > modules + 20
 
 
 def _count(container: object) -> int:
@@ -138,10 +154,12 @@ def _lines(seconds: float, chosen: dict[str, gauges.Gauge]) -> dict[str, Any]:
     before, faults = lines.read(), gauges.faults(resource.RUSAGE_SELF) - gauges.faults()
     try:
         lines.start()
-        _wait(seconds / 3)
-        if not lines.tallies:
-            lines.deepen()
         _wait(seconds)
+        # Following libraries slows the job so much that it may not get round to the user's lines, so it comes last.
+        is_deep = not lines.tallies
+        if is_deep:
+            lines.deepen()
+        _wait(seconds if is_deep else seconds / 3)
     finally:
         meter.stop()
     tallies = [tally for tally in list(lines.tallies.values()) if tally.runs]
