@@ -6,7 +6,6 @@ import numpy as np
 
 from stepwell._fields.convert import Array
 from stepwell._storage.backing import Backing
-from stepwell._storage.layout import Tape
 
 _BLOCK = 1024
 
@@ -54,5 +53,5 @@ class Least:
 def _read_least(backing: Backing, start: int, stop: int) -> float:
     priorities = np.empty(max(0, stop - start))
     if len(priorities):
-        backing.ring.read(Tape.PRIORITIES, start * 8, priorities.view(np.uint8))
+        backing.ring.priorities(np.arange(start, stop), priorities)
     return float(priorities.min(initial=np.inf, where=priorities > 0))
