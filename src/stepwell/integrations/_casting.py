@@ -19,3 +19,14 @@ def numbers(value: Any, name: str, dtype: Any = None) -> Array:
     if array.dtype.kind not in "biufc":
         raise FieldError(f"field {name!r}: expected numbers, got {array.dtype} {value!r:.60}.")
     return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def fit(key: str, array: Array, axes: tuple[int, ...], field: Any) -> Array:
+    """Casts and broadcasts as assigning to an array `[*axes, ...]` would."""
+    array, shape = array.astype(field.dtype, copy=False), (*axes, *field.shape)
+    if array.shape == shape:
+        return array
+    try:
+        return np.broadcast_to(array.reshape(array.shape[-len(shape) :]), shape)
+    except ValueError:
+        raise FieldError(f"key {key!r}: expected shape {shape}, got {array.shape}.") from None

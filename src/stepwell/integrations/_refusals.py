@@ -1,5 +1,8 @@
 """Errors that are also of the types that the frameworks raise. `UsageError` and `Missing` cover the other two."""
 
+from collections.abc import Callable
+from typing import Any
+
 from stepwell._errors import StepwellError
 
 
@@ -17,3 +20,13 @@ class BadType(StepwellError, TypeError):
 
 class BadState(StepwellError, RuntimeError):
     pass
+
+
+def derived(get: Callable[[Any], Any]) -> Any:
+    """An attribute of the framework's that follows from the table. Only its constructor may assign to it."""
+
+    def refuse(buffer: Any, value: Any) -> None:
+        if "_ring" in vars(buffer):
+            raise Unsupported(f"can't assign to {get.__name__}: it follows from the steps that were added.")
+
+    return property(get, refuse)

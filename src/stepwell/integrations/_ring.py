@@ -198,9 +198,21 @@ class Ring:
     def rebuild(self, fields: Mapping[str, Field], fill: Callable[[Array], Mapping[str, Any]] | None = None) -> None:
         """Moves all whole rows to a table in which `fields` are added or replaced, under the same name and slots.
 
-        `fill(slots)` gives their values, if those change. Other processes' handles to the old table stop working.
+        `fill(slots)` gives their values, if those change. Other processes find the new table by `current`.
         """
         self._use(_tables.rebuild(self, fields, fill, Ring.of), claimed=True)
+
+    def replace(self, other: Ring) -> None:
+        """Takes over the table of `other`, a fresh copy in the same store, under this one's name."""
+        self._use(_tables.swap(self.writable, other.table), claimed=True)
+
+    def current(self) -> Ring:
+        """For a shared ring: itself, or its successor if another process has rebuilt or replaced the table."""
+        try:
+            self.span()
+        except UsageError:
+            return Ring.of(self.table._store.tables[self.table.name])
+        return self
 
     def _use(self, table: Table, claimed: bool = False) -> None:
         let_go = getattr(self, "_let_go", None)

@@ -2,7 +2,7 @@
 
 import errno
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell._errors import Damaged, NotFound, UsageError
@@ -58,11 +58,26 @@ def load(path: PathLike, store: StoreLike = None) -> Ring:
 
 def embed(ring: Ring) -> Reduced:
     """Pickle's memo holds on to every chunk, so this briefly takes the table's encoded size in RAM."""
+    return _load_embedded, (VERSION, *Address.of(ring.table._store), *encode(ring))
+
+
+def encode(ring: Ring) -> tuple[tuple[Any, ...], list[bytes], list[int]]:
+    """A description of plain values, the table's bytes in chunks, and their checksums."""
     backing = ring.table._open()
     with backing.engine.locked:
         image = images.describe(backing)
         chunks = list(images.read(backing, image))
-    return _load_embedded, (VERSION, *Address.of(ring.table._store), tuple(image), chunks, _checksums(chunks))
+    return tuple(image), chunks, _checksums(chunks)
+
+
+def decode(store: Store, version: int, image: Sequence[Any], chunks: list[bytes], checksums: list[int]) -> Ring:
+    """A fresh table from what `encode` gave."""
+    if version > VERSION:
+        raise UsageError(f"this buffer was saved in format version {version}. Upgrade Stepwell.")
+    if _checksums(chunks) != checksums:
+        raise Damaged("this saved buffer is damaged: its steps don't match their checksums.", errno.EIO)
+    _lifetime.sweep(store)
+    return _tables.restore(store, images.Image(*image), chunks, Ring.of)
 
 
 def _checksums(chunks: list[bytes]) -> list[int]:
@@ -72,13 +87,7 @@ def _checksums(chunks: list[bytes]) -> list[int]:
 def _load_embedded(
     version: int, path: str | None, uuid: bytes, image: tuple[Any, ...], chunks: list[bytes], checksums: list[int]
 ) -> Ring:
-    if version > VERSION:
-        raise UsageError(f"this buffer was pickled in format version {version}. Upgrade Stepwell.")
-    if _checksums(chunks) != checksums:
-        raise Damaged("this pickled buffer is damaged: its steps don't match their checksums.", errno.EIO)
-    store = Address(path, uuid).find_or_temporary()
-    _lifetime.sweep(store)
-    return _tables.restore(store, images.Image(*image), chunks, Ring.of)
+    return decode(Address(path, uuid).find_or_temporary(), version, image, chunks, checksums)
 
 
 def _refer(ring: Ring) -> Reduced:

@@ -19,7 +19,7 @@ from stepwell._fields.field import Field
 from stepwell._storage import durability, images, release, tables
 from stepwell._store.store import Store, _clean_name
 from stepwell._store.table import Table
-from stepwell.integrations._lifetime import this_process
+from stepwell._system import this_process
 
 if TYPE_CHECKING:
     from stepwell.integrations._ring import Ring
@@ -121,13 +121,19 @@ def rebuild(
             columns = {name: columns[name] for name in new.table.fields}
             _append(new.table, columns, None if old.alpha is None else old.priorities(ids), width, len(ids))
         durability.flush(engine)
-        with engine.changing:
-            slot, entry = new.table._backing.slot, old._backing.entry
-            swap = ["drop", old._backing.slot], ["rename", slot, entry.name], ["set", slot, {"owner": entry.owner}]
-            engine.log.commit(*swap, urgent=True)
-            engine.volume.touch(old._backing.slot, False)
-            release.return_blocks(engine)
-        return new.table
+        return swap(old, new.table)
+
+
+def swap(old: Table, new: Table) -> Table:
+    """In one record, drops `old` and gives its name and its owner to `new`, which must be durable."""
+    engine = old._backing.engine
+    with engine.changing:
+        slot, entry = new._backing.slot, old._current().entry
+        changes = ["drop", old._backing.slot], ["rename", slot, entry.name], ["set", slot, {"owner": entry.owner}]
+        engine.log.commit(*changes, urgent=True)
+        engine.volume.touch(old._backing.slot, False)
+        release.return_blocks(engine)
+    return new
 
 
 def _append(table: Table, columns: Mapping[str, Any], priorities: Array | None, width: int, count: int) -> None:

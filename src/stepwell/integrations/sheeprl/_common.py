@@ -1,10 +1,9 @@
 """What SheepRL's four buffers do alike."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import sheeprl
 from sheeprl.data import buffers as stock
 from sheeprl.utils import memmap
@@ -41,16 +40,6 @@ def our_errors() -> Iterator[None]:
         raise ours(*error.args) from error
 
 
-def derived(get: Callable[[Any], Any]) -> Any:
-    """An attribute of SheepRL's that follows from the table. Only its constructor may assign to it."""
-
-    def refuse(buffer: Any, value: Any) -> None:
-        if "_ring" in vars(buffer):
-            raise Unsupported(f"can't assign to {get.__name__}: it follows from the steps that were added.")
-
-    return property(get, refuse)
-
-
 def saved_state(buffer: Any) -> dict[str, Any]:
     """As in SheepRL, a buffer with `memmap` is pickled by reference, unless the checkpoint asks for a copy."""
     ring: Ring = buffer._ring
@@ -74,17 +63,6 @@ def for_checking(data: Any) -> Any:
 def check_keys(data: Mapping[str, Any], known: Mapping[str, Any]) -> None:
     if data.keys() != known.keys():
         raise Missing(f"every step must have the keys {some(known)}, got {some(data)}.")
-
-
-def fit(key: str, array: Array, axes: tuple[int, ...], field: Any) -> Array:
-    """Casts and broadcasts as assigning to an array `[*axes, ...]` would."""
-    array, shape = array.astype(field.dtype, copy=False), (*axes, *field.shape)
-    if array.shape == shape:
-        return array
-    try:
-        return np.broadcast_to(array.reshape(array.shape[-len(shape) :]), shape)
-    except ValueError:
-        raise FieldError(f"key {key!r}: expected shape {shape}, got {array.shape}.") from None
 
 
 def field_of(key: str, array: Any, axes: int, mutable: bool = False) -> Field:

@@ -13,11 +13,13 @@ from stepwell._fields import arguments
 from stepwell._fields.convert import Array
 from stepwell._fields.field import Field
 from stepwell._fields.names import some
+from stepwell.integrations._casting import fit
 from stepwell.integrations._column import Column
+from stepwell.integrations._refusals import derived
 from stepwell.integrations._ring import Ring
 from stepwell.integrations._stores import StoreLike
 from stepwell.integrations.sheeprl import _common
-from stepwell.integrations.sheeprl._common import Arrays, derived, our_errors
+from stepwell.integrations.sheeprl._common import Arrays, our_errors
 
 # SheepRL's loops edit these in place. Any other key becomes mutable at its first edit, by a rebuild.
 _EDITED = ("terminated", "truncated", "is_first", "deter", "stoch")
@@ -125,7 +127,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         fields = fields or {key: _common.field_of(key, array, 2, key in _EDITED) for key, array in arrays.items()}
         _common.check_keys(arrays, fields)
         axes = (len(np.atleast_1d(next(iter(arrays.values())))), self._n_envs)
-        return {key: _common.fit(key, array, axes, fields[key]) for key, array in arrays.items()}, fields
+        return {key: fit(key, array, axes, fields[key]) for key, array in arrays.items()}, fields
 
     def _append(self, arrays: Arrays, fields: Mapping[str, Field]) -> None:
         self._apply_checkpoint_truncation()

@@ -1,0 +1,8 @@
+"""Stable-Baselines3's replay buffer on disk, and its vector env on Stepwell's workers."""
+
+from stepwell.integrations.sb3._buffer import ReplayBuffer
+from stepwell.integrations.sb3._vec_env import VecEnv
+
+__all__ = ["ReplayBuffer", "VecEnv"]
+
+ReplayBuffer.__module__ = VecEnv.__module__ = __name__

@@ -1,0 +1,7 @@
+"""A storage on disk for TorchRL's replay buffers."""
+
+from stepwell.integrations.torchrl._storage import Storage
+
+__all__ = ["Storage"]
+
+Storage.__module__ = __name__

@@ -1,0 +1,135 @@
+"""Between TorchRL's nested data and a table's flat fields.
+
+A *form* is the nesting as JSON, so that it can be stored with the table. A leaf is `{"field", "dtype", "shape"}`.
+A branch is `{"kind", "items"}`, and a TensorDict's also has the `shape` and `names` of a step's batch dimensions.
+"""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import torch
+from tensordict import TensorDict, is_tensor_collection, is_tensorclass
+from tensordict.utils import is_non_tensor
+
+from stepwell._errors import FieldError, UsageError
+from stepwell._fields.convert import Array
+from stepwell._fields.field import Field
+from stepwell.integrations._refusals import Unsupported
+
+Form = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
+
+_CONTAINERS: dict[type, str] = {dict: "dict", list: "list", tuple: "tuple"}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+_tensorclasses: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+
+
+def take_apart(data: Any, batched: bool) -> tuple[Form, Tensors]:
+    """The form of a step, and a tensor `[N, ...]` for each field."""
+    tensors: Tensors = {}
+    return _describe(data, "data", int(batched), tensors), tensors
+
+
+def _describe(data: Any, name: str, lead: int, tensors: Tensors) -> Form:
+    if isinstance(data, np.ndarray | np.number | np.bool_ | int | float):
+        data = torch.as_tensor(np.array(data) if isinstance(data, np.ndarray) else data)
+    if isinstance(data, torch.Tensor) and not data.is_nested and data.layout is torch.strided:
+        if data.ndim < lead:
+            raise FieldError(f"{name}: expected a leading axis with a row for each step, got a scalar.")
+        tensors[name] = data if lead else data[None]
+        return {"field": name, "dtype": str(data.dtype).removeprefix("torch."), "shape": list(data.shape[lead:])}
+    form: Form
+    if is_tensor_collection(data) and not is_non_tensor(data):
+        form = {"kind": "TensorDict", "shape": list(data.batch_size[lead:]), "names": data.names[lead:]}
+        if is_tensorclass(data):
+            form["kind"] = f"{type(data).__module__}:{type(data).__qualname__}"
+            _tensorclasses[form["kind"]], data = type(data), data._tensordict
+    elif type(data) in _CONTAINERS or (isinstance(data, Mapping) and not is_non_tensor(data)):
+        form = {"kind": _CONTAINERS.get(type(data), "dict")}
+        data = data if isinstance(data, Mapping) else {str(at): part for at, part in enumerate(data)}
+    else:
+        raise Unsupported(f"{name}: Storage holds dense tensors, got {type(data).__name__}. Exclude or encode it.")
+    form["items"] = {key: _describe(part, _field_name(name, key), lead, tensors) for key, part in data.items()}
+    return form
+
+
+def _field_name(parent: str, key: Any) -> str:
+    """`("next", "pixels")` is `next_data/pixels`, which a table stores once with the following `data/pixels`."""
+    if not isinstance(key, str):
+        raise Unsupported(f"{parent}: Storage needs keys that are str, got {key!r:.60}.")
+    return "next_data" if (parent, key) == ("data", "next") else f"{parent}/{quote(key, safe='')}"
+
+
+def merge(stored: Form, given: Form, name: str = "data") -> Form:
+    """`stored`, with the keys that only `given` has."""
+    if (stored.get("kind"), stored.get("shape")) != (given.get("kind"), given.get("shape")):
+        wanted, got = (f"a {form.get('kind', 'tensor')} {form.get('shape', '')}".strip() for form in (stored, given))
+        raise FieldError(f"{name}: expected each step to be {wanted}, got {got}.")
+    if "field" in stored:
+        return stored
+    items = dict(stored["items"])
+    for key, part in given["items"].items():
+        items[key] = merge(items[key], part, _field_name(name, key)) if key in items else part
+    return stored | {"items": items}
+
+
+def leaves(form: Form) -> Iterator[Form]:
+    if "field" in form:
+        yield form
+    for part in form.get("items", {}).values():
+        yield from leaves(part)
+
+
+def put_together(form: Form, get: Callable[[Form], Any], axes: tuple[int, ...], device: torch.device) -> Any:
+    """`get(leaf)` gives a tensor `[*axes, ...]`."""
+    if "field" in form:
+        return get(form)
+    kind, items = form["kind"], {key: put_together(part, get, axes, device) for key, part in form["items"].items()}
+    if kind in _CONTAINERS.values():
+        return items if kind == "dict" else (list if kind == "list" else tuple)(items.values())
+    names = [None] * len(axes) + form["names"] if any(form["names"]) else None
+    data = TensorDict._new_unsafe(items, torch.Size([*axes, *form["shape"]]), device, names, nested=False)
+    return data if kind == "TensorDict" else _tensorclass(kind).from_tensordict(data)
+
+
+def _tensorclass(kind: str) -> Any:
+    """Imports nothing, since the name may come from a file."""
+    module, _, name = kind.partition(":")
+    found = _tensorclasses.get(kind) or functools.reduce(_member, name.split("."), sys.modules.get(module))
+    if not (isinstance(found, type) and is_tensorclass(found)):
+        raise UsageError(f"the storage holds the tensorclass {kind!r:.200}. Import it before reading.")
+    return found
+
+
+def _member(holder: Any, name: str) -> Any:
+    return getattr(holder, "__dict__", {}).get(name)
+
+
+@functools.cache
+def _dtypes(name: str) -> tuple[torch.dtype, torch.dtype]:
+    """The dtype, and the one that it is stored as: its bits, if NumPy lacks it, as it does bfloat16."""
+    dtype: torch.dtype = vars(torch)[name]
+    return dtype, dtype if name in np.sctypeDict else _BITS[dtype.itemsize]
+
+
+def dtype_of(leaf: Form) -> torch.dtype:
+    return _dtypes(leaf["dtype"])[0]
+
+
+def field_of(leaf: Form) -> Field:
+    return Field(leaf["shape"], _dtypes(leaf["dtype"])[1])
+
+
+def to_array(leaf: Form, tensor: torch.Tensor) -> Array:
+    """Casts as assigning to a tensor would."""
+    dtype, stored = _dtypes(leaf["dtype"])
+    return tensor.detach().to("cpu", dtype).resolve_conj().resolve_neg().view(stored).numpy()
+
+
+def to_tensor(leaf: Form, array: Array, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(array).view(dtype_of(leaf)).to(device)

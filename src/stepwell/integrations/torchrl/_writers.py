@@ -1,0 +1,29 @@
+"""Keeps the buffers' writers in step with the ring. A writer owns a cursor, and the ring appends only at its own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torchrl.data.replay_buffers.samplers import ConsumingSampler
+from torchrl.data.replay_buffers.writers import RoundRobinWriter, TensorDictMaxValueWriter
+
+from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations._ring import Ring
+
+
+def meet(buffer: Any, ring: Ring) -> None:
+    """For a buffer that has just been put together. A new one takes up the steps that the ring already has."""
+    writer = getattr(buffer, "_writer", None)
+    for part in (writer, getattr(buffer, "_sampler", None)):
+        if isinstance(part, TensorDictMaxValueWriter | ConsumingSampler):
+            raise Unsupported(f"Storage is for round-robin writes, and {type(part).__name__} picks its own slots.")
+    if isinstance(writer, RoundRobinWriter) and ring.added and not writer._write_count:
+        writer._cursor, writer._write_count = ring.cursor, ring.added
+        buffer.mark_update(torch.arange(ring.size))
+
+
+def rewind(buffers: Iterable[Any], ring: Ring, stop: int, count: int) -> None:
+    """After a refused write of `count` steps: the writer had already moved on, to `stop`."""
+    for writer in (getattr(buffer, "_writer", None) for buffer in buffers):
+        if isinstance(writer, RoundRobinWriter) and writer._cursor == stop and writer._write_count >= count:
+            writer._cursor, writer._write_count = ring.cursor, writer._write_count - count
