@@ -5,6 +5,7 @@ reports off. Every test that starts Ray does so in a process of its own, through
 `include_dashboard=False`.
 """
 
+import contextlib
 import functools
 import os
 import shutil
@@ -47,8 +48,28 @@ def confine(home):
     return LocalRay(_only_loopback(), env | {"HOME": str(home), "RAY_TMPDIR": str(home)})
 
 
-@pytest.fixture(scope="session")
-def local_ray():
+@contextlib.contextmanager
+def confined():
     # Not under pytest's folder: the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
         yield confine(Path(home))
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    with confined() as local:
+        yield local
+
+
+def start_cluster(nodes, store_bytes=150 << 20):
+    """In a confined process: a head without CPUs, which this process joins, and a node for each dict of options."""
+    assert os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0", "start this process through `confined`"
+    import ray
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(
+        True, head_node_args={"num_cpus": 0, "include_dashboard": False, "object_store_memory": store_bytes}
+    )
+    nodes = [cluster.add_node(**options, object_store_memory=store_bytes) for options in nodes]
+    ray.init(cluster.address, log_to_driver=False, include_dashboard=False)
+    return cluster, nodes

@@ -1,12 +1,12 @@
 """The entry point for recording, which imports Gymnasium only when it is called."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 from stepwell._errors import UsageError
 from stepwell._fields import names
-from stepwell._store.table import Table
+from stepwell._fields.field import Field
 
 Transform = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any] | None]
 
@@ -14,9 +14,21 @@ Transform = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any] | None]
 RESTARTED = "worker_restarted"
 
 
+class Sink(Protocol):
+    """What recording needs of a table, or of a sharded one."""
+
+    @property
+    def fields(self) -> Mapping[str, Field]: ...
+    def add(self, step: Mapping[str, Any], *, stream: Any) -> Any: ...
+    def add_batch(self, steps: Mapping[str, Any], *, streams: Any, mask: Any) -> Any: ...
+    def end_episode(self, stream: Any) -> None: ...
+    def _cut(self, stream: Any) -> None: ...
+    def _writable(self) -> object: ...
+
+
 def record(
     env: Any,
-    table: Table | Callable[[Any], Table],
+    table: Sink | Callable[[Any], Sink],
     *,
     info: str | Sequence[str] = (),
     transform: Transform | None = None,

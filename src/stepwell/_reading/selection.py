@@ -109,12 +109,7 @@ class Selection:
         return batch
 
     def check_size(self, steps: int) -> None:
-        size = steps * self._row_bytes
-        if size > 1 << 30 and size > (limit := _system.memory_limit()):
-            raise UsageError(
-                f"a batch of {steps:,} steps would take {_system.show_size(size)}, and this job has "
-                f"{_system.show_size(limit)} of memory. Ask for fewer or shorter rows."
-            )
+        check_batch_size(steps, self._row_bytes)
 
     def _maker(self, shape: tuple[int, ...], dtype: Any, size: int) -> Callable[[], Any]:
         """Makes an output's array, or None if it is ragged."""
@@ -138,6 +133,15 @@ class Selection:
                 node = node.setdefault(branch, {})
             node[leaf] = value
         return batch
+
+
+def check_batch_size(steps: int, step_bytes: int) -> None:
+    size = steps * step_bytes
+    if size > 1 << 30 and size > (limit := _system.memory_limit()):
+        raise UsageError(
+            f"a batch of {steps:,} steps would take {_system.show_size(size)}, and this job has "
+            f"{_system.show_size(limit)} of memory. Ask for fewer or shorter rows."
+        )
 
 
 def _outputs(backing: Backing, query: Query) -> list[_Output]:

@@ -48,10 +48,7 @@ class Source:
 
     def sample_sequences(self, batch_size: Any, window: Window, first_only: Any, beta: Any, fields: Any) -> Batch:
         count, beta = arguments.whole(batch_size, "batch_size", 1, MAX_BATCH), arguments.real(beta, "beta", 1)
-        burn_in = arguments.whole(window.burn_in, "burn_in", 0, MAX_WINDOW)
-        length = arguments.whole(window.length, "length", 1, MAX_WINDOW)
-        across = bool(window.across_episodes)
-        window = Window(burn_in, length, arguments.whole(window.stride, "stride", 1), bool(window.pad), across)
+        burn_in, length, _, _, across = window = clean_window(window)
         query = (_names(fields), False, True, names.as_names(first_only, "first_only"))
         self._selection(query).check_size(count * (burn_in + length))
 
@@ -115,6 +112,13 @@ class Source:
         if batch is None:
             raise StepwellError("a read failed although it held the lock.")
         return batch
+
+
+def clean_window(window: Window) -> Window:
+    burn_in = arguments.whole(window.burn_in, "burn_in", 0, MAX_WINDOW)
+    length = arguments.whole(window.length, "length", 1, MAX_WINDOW)
+    stride = arguments.whole(window.stride, "stride", 1)
+    return Window(burn_in, length, stride, bool(window.pad), bool(window.across_episodes))
 
 
 def _names(fields: Any) -> tuple[str, ...] | None:

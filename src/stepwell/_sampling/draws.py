@@ -46,15 +46,16 @@ def prioritized(backing: Backing, uniform: Array) -> tuple[Array, Array] | None:
 def anchors(backing: Backing, window: Window, uniform: Array) -> tuple[Array, Array] | None:
     """The same, for the anchors of windows."""
     ids, masses = np.empty(len(uniform), np.int64), np.empty(len(uniform))
-    while True:
-        with backing.engine.locked:
-            index = _index(backing, window)
-            if not index.advance(backing.ring, _SCAN):
-                continue
-            if window.burn_in and not window.pad:
-                index.forbid(backing.ring, _without_burn_in(backing, window))
-            total = index.draw(backing.ring, uniform, ids, masses)
-            return (ids, _log_odds(masses, total, index.count)) if total > 0 else None
+    total, count = _draw_anchors(backing, window, uniform, ids, masses)
+    return (ids, _log_odds(masses, total, count)) if total > 0 else None
+
+
+def total_mass(backing: Backing, window: Window | None) -> float:
+    """Of all that can be drawn. Without priorities, each step or anchor has mass 1."""
+    steps, one_draw = len(range(*backing.ring.span())), (np.zeros(1), np.empty(1, np.int64), np.empty(1))
+    if steps and window:
+        return _draw_anchors(backing, window, *one_draw)[0]
+    return backing.ring.draw(*one_draw) if steps and backing.layout.alpha is not None else steps
 
 
 def weights(log_odds: Array, beta: float) -> Array:
@@ -74,6 +75,18 @@ def nothing_to_draw(backing: Backing, window: Window | None) -> NotEnoughData:
         f"stride {window.stride}. A window needs {whole} in one {within}"
         f"{'' if backing.layout.alpha is None else ', and a priority above 0'}. Add steps, or ask for less."
     )
+
+
+def _draw_anchors(backing: Backing, window: Window, uniform: Array, ids: Array, masses: Array) -> tuple[float, int]:
+    """Fills `ids` and `masses`. Returns the total mass, and the number of anchors."""
+    while True:
+        with backing.engine.locked:
+            index = _index(backing, window)
+            if not index.advance(backing.ring, _SCAN):
+                continue
+            if window.burn_in and not window.pad:
+                index.forbid(backing.ring, _without_burn_in(backing, window))
+            return index.draw(backing.ring, uniform, ids, masses), index.count
 
 
 def _log_odds(masses: Array, total: float, count: int) -> Array:

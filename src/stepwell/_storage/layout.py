@@ -12,6 +12,7 @@ from stepwell._fields import schema
 from stepwell._fields.field import Field, dtype_name, fixed_size, is_ragged, is_text, item_size
 
 ROW_HEADER = 24
+LINK = 4
 REF_SIZE = 14
 SLOT_HEADER = 8
 REDO_HEADER = 16
@@ -56,7 +57,7 @@ class Layout:
         self.index = {name: index for index, name in enumerate(fields)}
         self.step_bytes = sum(map(fixed_size, fields.values()))
         self.plans: dict[Any, _native.Plan] = {}
-        self._pairs = _pairs(fields)
+        self.pairs = _pairs(fields)
         self._kinds = {name: self._kind(name) for name in fields}
         self._place()
         self.native = self._build()
@@ -73,6 +74,18 @@ class Layout:
         """The scratch space that writing and reading a step can take."""
         return 8 * self.largest_framed + 6 * self.width + 8 * self.slot_size
 
+    @property
+    def on_blobs(self) -> list[str]:
+        """The fields that the blob tape holds, apart from successors, which share their bytes."""
+        large = (name for name, kind in self._kinds.items() if kind in (_Kind.FRAMED, _Kind.RAGGED))
+        carried = [name for name, kind in self._kinds.items() if kind == _Kind.CARRIED]
+        return [name for name in large if name not in self.pairs.values()] or carried[:1]
+
+    def fixed_cost(self, name: str) -> int:
+        """What a field takes in each step's row or slots."""
+        size = fixed_size(self.fields[name])
+        return {_Kind.INLINE: size, _Kind.MUTABLE: 2 * size, _Kind.CARRIED: 0}.get(self._kinds[name], REF_SIZE)
+
     def is_flag(self, name: str) -> bool:
         field = self.fields.get(name)
         return field is not None and fixed_size(field) == item_size(field) and field.dtype.kind != "c"
@@ -86,8 +99,8 @@ class Layout:
         field = self.fields[name]
         if field.mutable or is_ragged(field):
             return _Kind.MUTABLE if field.mutable else _Kind.RAGGED
-        successor = self.fields.get(self._pairs.get(name, ""))
-        partner = next((self.fields[x] for x, later in self._pairs.items() if later == name), successor)
+        successor = self.fields.get(self.pairs.get(name, ""))
+        partner = next((self.fields[x] for x, later in self.pairs.items() if later == name), successor)
         if name.partition("/")[0] == "reward" or (partner and partner.mutable):
             return _Kind.INLINE
         if fixed_size(field) >= MIN_FRAMED:
@@ -102,7 +115,7 @@ class Layout:
         self.width = self._carry_offset = ROW_HEADER + (REF_SIZE if carried else 0)
         self._offsets: dict[str, int] = {}
         for name in carried:
-            self._offsets[name], self._offsets[self._pairs[name]] = self.width - self._carry_offset, self.width
+            self._offsets[name], self._offsets[self.pairs[name]] = self.width - self._carry_offset, self.width
             self.width += sizes[name]
         for name, kind in self._kinds.items():
             if kind == _Kind.MUTABLE:
@@ -130,9 +143,9 @@ class Layout:
         ]
         # Carried pairs come first, in the order of their block.
         channels = [
-            (self.index[name], self.index.get(self._pairs.get(name, ""), -1), _stacks(self.fields[name]))
+            (self.index[name], self.index.get(self.pairs.get(name, ""), -1), stacks(self.fields[name]))
             for name, kind in sorted(self._kinds.items(), key=lambda item: item[1] != _Kind.CARRIED)
-            if name in self._pairs or (kind in (_Kind.FRAMED, _Kind.RAGGED) and name not in self._pairs.values())
+            if name in self.pairs or (kind in (_Kind.FRAMED, _Kind.RAGGED) and name not in self.pairs.values())
         ]
         terminated, truncated = (self.index[name] if self.is_flag(name) else -1 for name in ("terminated", "truncated"))
         return _native.Layout(
@@ -168,7 +181,7 @@ def _pairs(fields: schema.Fields) -> dict[str, str]:
     return pairs
 
 
-def _stacks(field: Field) -> list[tuple[int, int]]:
+def stacks(field: Field) -> list[tuple[int, int]]:
     """The ways in which the field could be a stack, as a count of frames and a run of bytes, likeliest first."""
     size, shape = fixed_size(field), [length or 0 for length in field.shape]
     found = set()

@@ -28,9 +28,8 @@ def add_cleaned(
         for name, items in (per_row or {}).items():
             if items is not None and len(items) != len(columns[0]):
                 raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
-        users_own = not fixed and backing.entry.notes is None
-        if users_own and "done" in fields and not {"terminated", "truncated"} & fields.keys():
-            warn(f"{where} has `done`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
+        if not fixed and backing.entry.notes is None:
+            warn_of_done(fields, where)
         if not fixed and not tables.fix_fields(backing, declared, fields):
             continue
         try:
@@ -43,3 +42,8 @@ def add_cleaned(
             return result
         if backing.layout.fields is fixed:
             raise UsageError(f"{where}: can't read these arrays' memory. Pass plain NumPy arrays.")
+
+
+def warn_of_done(fields: schema.Fields, where: str) -> None:
+    if "done" in fields and not {"terminated", "truncated"} & fields.keys():
+        warn(f"{where} has `done`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")

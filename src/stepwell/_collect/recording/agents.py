@@ -9,14 +9,14 @@ from typing import Any
 
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
+from stepwell._collect.record import Sink
 from stepwell._collect.recording import steps
 from stepwell._errors import FieldError, UsageError
-from stepwell._store.table import Table
 
 
 @dataclass
 class _Life:
-    table: Table
+    table: Sink
     stream: tuple[str, int]
     obs: Any
     # Kept here, because an env may forget an agent's spaces as the agent leaves.
@@ -27,7 +27,7 @@ class _Life:
 class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
     """Nothing is kept of an agent that has left, so endless new names cost nothing."""
 
-    def __init__(self, env: Any, table: Table | Callable[[Any], Table], recipe: steps.Recipe) -> None:
+    def __init__(self, env: Any, table: Sink | Callable[[Any], Sink], recipe: steps.Recipe) -> None:
         super().__init__(env)
         self._table, self._recipe, self._was_reset = table, recipe, False
         self._streams = zip(itertools.repeat(uuid.uuid4().hex), itertools.count())
@@ -94,7 +94,7 @@ class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
     def _welcome(self, observations: Mapping[Any, Any], done: set[Any]) -> None:
         for agent in self.env.agents:
             if agent in observations and agent not in self._lives and agent not in done:
-                table = self._table if isinstance(self._table, Table) else steps.writable(self._table(agent))
+                table = steps.writable(self._table(agent)) if callable(self._table) else self._table
                 spaces = self.env.observation_space(agent), self.env.action_space(agent)
                 obs = steps.snapshot(observations[agent], spaces[0])
                 self._lives[agent] = _Life(table, next(self._streams), obs, *spaces)

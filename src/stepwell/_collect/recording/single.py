@@ -5,16 +5,16 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
+from stepwell._collect.record import Sink
 from stepwell._collect.recording import steps
 from stepwell._errors import UsageError
 from stepwell._fields.arguments import OwnStream
-from stepwell._store.table import Table
 
 _UNKNOWN = object()
 
 
 class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gymnasium.Env[Any, Any], table: Table, recipe: steps.Recipe) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], table: Sink, recipe: steps.Recipe) -> None:
         super().__init__(env)
         self._table, self._recipe, self._stream = table, recipe, OwnStream(uuid.uuid4().hex)
         self._obs: Any = None

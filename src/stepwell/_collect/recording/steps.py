@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepwell._collect.record import Transform
+from stepwell._collect.record import Sink, Transform
 from stepwell._errors import FieldError, StepwellError, UsageError
 from stepwell._fields import names
 from stepwell._fields.convert import to_array
-from stepwell._store.table import Table
 
 Step = dict[str, Any]
 
@@ -53,7 +52,7 @@ def transition(obs: Any, action: Any, reward: Any, next_obs: Any, terminated: An
     return dict(zip(RECORDED, (obs, action, reward, next_obs, bool(terminated), bool(truncated)), strict=True))
 
 
-def add(table: Table, stream: Any, step: Step | None, ends: bool) -> None:
+def add(table: Sink, stream: Any, step: Step | None, ends: bool) -> None:
     if step is None:
         return table._cut(stream)
     table.add(step, stream=stream)
@@ -62,18 +61,18 @@ def add(table: Table, stream: Any, step: Step | None, ends: bool) -> None:
         table.end_episode(stream)
 
 
-def cut_quietly(table: Table, streams: Iterable[Any]) -> None:
+def cut_quietly(table: Sink, streams: Iterable[Any]) -> None:
     """For when another error is on its way, or the store may have been closed first."""
     with contextlib.suppress(StepwellError):
         for stream in streams:
             table._cut(stream)
 
 
-def writable(table: Any) -> Table:
-    if not isinstance(table, Table):
+def writable(table: Any) -> Sink:
+    if not hasattr(type(table), "_cut"):
         raise UsageError(f"expected a table, such as store.table('replay'), got {type(table).__name__}.")
     table._writable()
-    return table
+    return table  # type: ignore[no-any-return]
 
 
 def snapshot(value: Any, space: Any = None) -> Any:

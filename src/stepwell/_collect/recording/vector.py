@@ -9,20 +9,19 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from stepwell._collect import spaces, vector_infos
-from stepwell._collect.record import RESTARTED
+from stepwell._collect.record import RESTARTED, Sink
 from stepwell._collect.recording import steps
 from stepwell._collect.workers.failures import Refused
 from stepwell._errors import FieldError, UsageError
 from stepwell._fields import names
 from stepwell._fields.arguments import OwnStream
 from stepwell._fields.convert import Array, to_array
-from stepwell._store.table import Table
 
 _PASSED_ON = frozenset(("call", "get_attr", "set_attr", "restarts"))
 
 
 class RecordedVectorEnv(gymnasium.vector.VectorWrapper):
-    def __init__(self, env: Any, table: Table, recipe: steps.Recipe) -> None:
+    def __init__(self, env: Any, table: Sink, recipe: steps.Recipe) -> None:
         super().__init__(env)
         self._table, self._recipe, self._mode = table, recipe, _mode_of(env)
         name = uuid.uuid4().hex

@@ -1,0 +1,7 @@
+"""A table that spans the nodes of a Ray cluster. See docs/ray.md."""
+
+from stepwell.integrations.ray._table import ShardedTable
+
+__all__ = ["ShardedTable"]
+
+ShardedTable.__module__ = __name__

@@ -1,0 +1,92 @@
+"""Draws a batch from all shards as if they were one table.
+
+Each row has a random point, which picks a shard in proportion to the shards' total masses. The masses come with the
+rows, so the first request goes by the previous ones. The same points then pick again by the true masses, and a shard
+that turns out to owe more rows is asked for them. Draws within a shard are independent of each other and of the
+points, so the batch is exact, and while the masses change slowly it takes one round trip.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from stepwell._batch import Batch
+from stepwell._errors import NotEnoughData
+from stepwell._fields.convert import Array
+from stepwell._sampling import draws
+from stepwell.integrations.ray import _wire
+from stepwell.integrations.ray._messages import Drawn, Query
+from stepwell.integrations.ray._shards import Shards
+
+_MAX_SHAPES = 8
+
+
+class Drawer:
+    def __init__(self, shards: Shards, seed: int | None) -> None:
+        self._shards, self._generator = shards, np.random.default_rng(seed)
+        self._masses: dict[object, Array] = {}
+
+    def draw(self, query: Query, count: int, beta: float) -> Batch:
+        shards, points = self._shards, self._generator.random(count)
+        drawn: dict[int, Drawn] = {}
+        while not drawn:
+            live, masses = shards.live(), np.zeros(len(shards))
+            masses[live] = self._masses.get(query.window, masses)[live]
+            guesses = np.bincount(_pick(points, masses), minlength=len(shards))
+            drawn = self._ask(query, {shard: guesses[shard] for shard in live})
+        masses = np.array([drawn[shard].mass if shard in drawn else 0 for shard in range(len(shards))], float)
+        if len(self._masses) > _MAX_SHAPES:
+            self._masses.clear()
+        self._masses[query.window] = masses.copy()
+        parts, held = [], np.zeros(len(shards), np.int64)
+        while True:
+            for shard, part in drawn.items():
+                if part.attributes:
+                    parts.append((shard, part, held[shard]))
+                    held[shard] += len(part.attributes["ids"])
+            if not masses.any():
+                raise self._nothing(drawn)
+            sources = _pick(points, masses)
+            owed = np.bincount(sources, minlength=len(shards)) - held
+            if not (debtors := np.flatnonzero(owed > 0).tolist()):
+                return self._assemble(parts, sources, query, beta)
+            drawn = self._ask(query, {shard: owed[shard] for shard in debtors})
+            masses[[shard for shard in debtors if shard not in drawn or not drawn[shard].mass]] = 0
+
+    def _ask(self, query: Query, counts: dict[int, Any]) -> dict[int, Drawn]:
+        nearby = self._shards.nearby
+        return self._shards.ask("draw", {shard: (query, int(n), shard not in nearby) for shard, n in counts.items()})
+
+    def _assemble(self, parts: list[tuple[int, Drawn, int]], sources: Array, query: Query, beta: float) -> Batch:
+        columns, attributes = [], []
+        for shard, part, start in parts:
+            if len(rows := np.flatnonzero(sources == shard)[start : start + len(part.attributes["ids"])]):
+                columns.append((part.columns, rows))
+                attributes.append((part.attributes, rows))
+        batch, values = Batch(), _wire.unpack(attributes, len(sources))
+        for name, column in _wire.unpack(columns, len(sources)).items():
+            *branches, leaf = name.split("/")
+            functools.reduce(lambda node, branch: node.setdefault(branch, {}), branches, batch)[leaf] = column
+        for name in "ids", "episode":
+            own = values[name]
+            values[name] = np.where(
+                own < 0, -1, own * len(self._shards) + (sources[:, None] if query.window else sources)
+            )
+        # The table's size and total mass are the same for every row, and cancel.
+        batch.weights = draws.weights(values.pop("log_mass", np.zeros(len(sources))), beta)
+        vars(batch).update(values, _burn_in=query.window.burn_in if query.window else 0)
+        return batch
+
+    def _nothing(self, drawn: dict[int, Drawn]) -> NotEnoughData:
+        down = "".join(f" Shard {shard} is down." for shard in self._shards.down()[:8])
+        excuse = max((part.excuse for part in drawn.values()), key=len, default="")
+        return NotEnoughData(f"no shard of {self._shards.where} has anything to draw.{down} {excuse}".strip())
+
+
+def _pick(points: Array, masses: Array) -> Array:
+    """Never a shard of mass 0; and none at all if all are."""
+    if not len(candidates := np.flatnonzero(masses)):
+        return candidates
+    bounds = np.cumsum(masses[candidates] / masses.max())
+    return candidates[bounds[:-1].searchsorted(points * bounds[-1], side="right")]  # type: ignore[no-any-return]

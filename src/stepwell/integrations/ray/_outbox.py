@@ -1,0 +1,214 @@
+"""Holds a process's writes until their shards have acknowledged them, and sends them from a thread."""
+
+import atexit
+import collections
+import concurrent.futures
+import contextlib
+import queue
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import StepwellError, UsageError
+from stepwell._fields import schema
+from stepwell._fields.convert import Array
+from stepwell.integrations.ray._messages import CUT, LEASE, Write
+from stepwell.integrations.ray._parcel import Parcel, Slip
+from stepwell.integrations.ray._shards import POLL, Shards, Unavailable
+from stepwell.integrations.ray._wire import Packer
+
+# Seconds that a parcel waits to be filled; and that one waits after its shard has refused it.
+_LINGER, _RETRY = 0.05, 0.5
+# A shard's parcels: one on its way, one ready and one being filled.
+_MAX_PARCELS = 3
+
+
+class _Lane:
+    """The way to one shard. Only its first parcel is ever on its way, so they arrive in order."""
+
+    def __init__(self, shard: int) -> None:
+        self.shard, self.number = shard, 0
+        self.parcels: collections.deque[Parcel] = collections.deque()
+        self.streams: set[int] = set()  # that the shard has open, or will have
+        self.message: Write | None = None
+        self.reply: concurrent.futures.Future[Any] | None = None
+        self.sent = time.monotonic()
+        self.error: BaseException | None = None
+
+
+class Outbox:
+    """`limit` is the size of a parcel."""
+
+    def __init__(self, shards: Shards, fields: schema.Fields, limit: int) -> None:
+        self._shards, self._fields, self._limit = shards, fields, limit
+        self._writer, self._text, self._packer = uuid.uuid4().hex, schema.to_text(fields), Packer()
+        self._lanes: dict[int, _Lane] = {}
+        self._changed = threading.Condition()
+        # Ray's threads and finalizers wake the sender, and must never wait for a lock.
+        self._wake: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._filling = self._leaving = False
+        self._failure: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, name="stepwell-outbox", daemon=True)
+        self._thread.start()
+        _outboxes.add(self)
+
+    def put(
+        self, shard: int, streams: int | list[int], columns: Sequence[Any], priorities: Array | None, rows: Any
+    ) -> tuple[Any, Slip, int] | None:
+        """Waits for room, and takes the first of `rows`. Returns those and their place; None if the shard is down."""
+        with self._changed:
+            lane = self._lane(shard)
+            while len(lane.parcels) >= _MAX_PARCELS and (lane.parcels[-1].is_full or not lane.parcels[-1].is_open):
+                self.check()
+                if self._shards.is_down(shard):
+                    return None
+                self._changed.wait(POLL)
+            parcel = self._open_parcel(lane, for_rows=True)
+            lane.streams.update(streams if isinstance(streams, list) else [streams])
+            try:
+                self._filling, start = True, len(parcel)
+                taken = parcel.put(streams, columns, priorities, rows)
+            finally:
+                self._filling = False
+            if parcel.is_full:
+                self._wake.put(None)
+            return rows[:taken], parcel.slip, start
+
+    def end(self, shard: int, kind: int, stream: int) -> None:
+        with self._changed:
+            parcel = self._open_parcel(lane := self._lane(shard), for_rows=False)
+            parcel.operations.append((kind, stream, len(parcel)))
+            if kind == CUT:
+                lane.streams.discard(stream)
+
+    def check(self) -> None:
+        """Raises what a shard has refused steps with. They are kept, and offered again."""
+        for error in (self._failure, *(lane.error for lane in list(self._lanes.values()))):
+            if error:
+                raise error.with_traceback(None)
+
+    def settle(self, slips: list[Slip] | None = None, strict: bool = True) -> None:
+        """Waits for these parcels, or all so far. Unless `strict`, it passes over shards that can't take them."""
+        with self._changed:
+            if slips is None:
+                slips = [lane.parcels[-1].slip for lane in self._lanes.values() if lane.parcels]
+            for shard in {slip.shard for slip in slips if slip.ids is None}:
+                self._lane(shard).parcels[-1].is_open = False
+                self._wake.put(None)
+            while any(slip.ids is None and not self._is_stuck(self._lanes[slip.shard]) for slip in slips):
+                self._shards.require_connection()
+                self._changed.wait(POLL)
+            self._shards.report()
+            for shard in sorted({slip.shard for slip in slips if slip.ids is None} if strict else ()):
+                if error := self._failure or self._lanes[shard].error:
+                    raise error.with_traceback(None)
+                if count := sum(map(len, self._lanes[shard].parcels)):
+                    raise Unavailable(
+                        f"{self._shards.name(shard)} is down, and hasn't acknowledged {count:,} steps. "
+                        "This process keeps them until it is back."
+                    )
+
+    def leave(self) -> None:
+        """Has the thread deliver what is left, cut the streams, and end. A finalizer may call it."""
+        self._leaving = True
+        self._wake.put(None)
+
+    def cut_all(self) -> None:
+        with self._changed:
+            for lane in self._lanes.values():
+                for stream in list(lane.streams):
+                    self.end(lane.shard, CUT, stream)
+
+    def _lane(self, shard: int) -> _Lane:
+        if self._filling:
+            raise UsageError(
+                f"{self._shards.where} was called from a signal handler, in the middle of a write. "
+                "Set a flag, and make the call from your loop."
+            )
+        return self._lanes[shard] if shard in self._lanes else self._lanes.setdefault(shard, _Lane(shard))
+
+    def _open_parcel(self, lane: _Lane, for_rows: bool) -> Parcel:
+        if not lane.parcels or not lane.parcels[-1].is_open or (for_rows and lane.parcels[-1].is_full):
+            lane.parcels.append(Parcel(lane.shard, self._fields, self._limit, time.monotonic()))
+            self._wake.put(None)
+        return lane.parcels[-1]
+
+    def _is_stuck(self, lane: _Lane) -> bool:
+        return bool(self._failure or lane.error) or self._shards.is_down(lane.shard)
+
+    def _run(self) -> None:
+        try:
+            while self._shards.is_connected():
+                if self._leaving:
+                    self.cut_all()
+                    if all(self._is_over(lane) for lane in self._lanes.values()):
+                        return
+                pause = min((self._tend(lane) for lane in list(self._lanes.values())), default=1)
+                with contextlib.suppress(queue.Empty):
+                    self._wake.get(timeout=pause)
+                    while True:
+                        self._wake.get_nowait()
+        except BaseException as error:
+            self._failure = error
+
+    def _is_over(self, lane: _Lane) -> bool:
+        return not lane.parcels or bool(lane.error) or self._shards.is_lost(lane.shard)
+
+    def _tend(self, lane: _Lane) -> float:
+        """Returns the seconds until the lane next needs looking after."""
+        now, shards = time.monotonic(), self._shards
+        if lane.reply and not lane.reply.done():
+            if shards.is_down(lane.shard):
+                lane.sent = now
+            elif now - lane.sent > shards.timeout:
+                shards.give_up(lane.shard, f"it hasn't answered for {shards.timeout:g} s")
+            return min(_RETRY, shards.timeout / 4)
+        if lane.reply:
+            self._receive(lane, lane.reply)
+            self._wake.put(None)
+        with self._changed:
+            if not lane.parcels and lane.streams and now - lane.sent > LEASE / 8:
+                self._open_parcel(lane, for_rows=False)
+            if not lane.parcels or shards.is_lost(lane.shard):
+                return 1
+            parcel = lane.parcels[0]
+            due = (
+                lane.sent + _RETRY if lane.message else parcel.born + _LINGER * (parcel.is_open and not parcel.is_full)
+            )
+            if due > now:
+                return due - now
+            parcel.is_open = False
+        if not lane.message:
+            lane.number += 1
+            contents = parcel.contents(None if lane.shard in shards.nearby else self._packer)
+            lane.message = Write(self._writer, lane.number, self._text, parcel.operations, *contents)
+        lane.reply, lane.sent = shards.send(lane.shard, "write", lane.message).future(), time.monotonic()
+        lane.reply.add_done_callback(self._wake.put)
+        return min(_RETRY, shards.timeout / 4)
+
+    def _receive(self, lane: _Lane, reply: concurrent.futures.Future[Any]) -> None:
+        failure = reply.exception()
+        error = failure and self._shards.explain(lane.shard, failure)
+        with self._changed:
+            lane.reply, lane.error = None, error
+            if not failure:
+                ids = np.concatenate([np.arange(*span) for span in self._shards.read(lane.shard, reply.result())])
+                lane.parcels.popleft().slip.ids, lane.message = ids * len(self._shards) + lane.shard, None
+            self._changed.notify_all()
+
+
+_outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
+
+
+# Ray's own hook was registered when Ray was imported, so it runs after this one.
+@atexit.register
+def _deliver_the_rest() -> None:
+    for outbox in list(_outboxes):
+        if outbox._shards.is_connected():
+            with contextlib.suppress(StepwellError):
+                outbox.settle(strict=False)

@@ -1,0 +1,143 @@
+"""The writes that go to a shard as one message, and the ids that they will get."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from stepwell._fields.convert import Array
+from stepwell._fields.field import fixed_size, is_ragged
+from stepwell._fields.schema import Fields
+from stepwell.integrations.ray import _spares
+from stepwell.integrations.ray._messages import ACROSS, RUN, Operation
+from stepwell.integrations.ray._wire import Column, Packer
+
+_MAX_ROWS = 8192
+# What a row and a ragged value take besides their bytes.
+_OVERHEAD = 64
+
+
+class Slip:
+    """All that is kept of a parcel once its shard has acknowledged it."""
+
+    def __init__(self, shard: int) -> None:
+        self.shard = shard
+        self.ids: Array | None = None
+
+
+class Parcel:
+    def __init__(self, shard: int, fields: Fields, limit: int, born: float) -> None:
+        self.slip, self.born, self.is_open = Slip(shard), born, True
+        self.operations: list[Operation] = []
+        self._fields, self._room = fields, limit
+        self._row_bytes = sum(map(fixed_size, fields.values())) + _OVERHEAD
+        self._capacity = max(1, min(_MAX_ROWS, limit // self._row_bytes))
+        self._columns: list[Any] = []
+        self._priorities: Array | None = None
+
+    def __len__(self) -> int:
+        return self.operations[-1][2] if self.operations else 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) >= self._capacity or self._room <= 0
+
+    def put(self, streams: int | list[int], columns: Sequence[Any], priorities: Array | None, rows: Any) -> int:
+        """Copies as many of `rows`, a range or a list, as it has room for. Returns how many."""
+        start = len(self)
+        rows = rows[: self._capacity - start]
+        if ragged := [column for column in columns if isinstance(column, list)]:
+            sizes = np.cumsum([sum(len(c[row]) + _OVERHEAD for c in ragged) + self._row_bytes for row in rows])
+            rows = rows[: sizes.searchsorted(self._room) + 1]
+            self._room -= int(sizes[len(rows) - 1])
+        if not self._columns:
+            self._allocate(priorities is not None)
+        to = slice(start, start + len(rows))
+        index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        for own, column in zip(self._columns, columns, strict=True):
+            own[to] = [column[row] for row in rows] if isinstance(column, list) else column[index]
+        if priorities is not None and self._priorities is not None:
+            self._priorities[to] = priorities[index]
+        # The rows count from here on, so an interrupt before leaves nothing of them.
+        if isinstance(streams, list):
+            self.operations.append((ACROSS, streams[: len(rows)], to.stop))
+        elif self.operations and self.operations[-1][:2] == (RUN, streams):
+            self.operations[-1] = (RUN, streams, to.stop)
+        else:
+            self.operations.append((RUN, streams, to.stop))
+        return len(rows)
+
+    def contents(self, packer: Packer | None) -> tuple[dict[str, Column], Array | None]:
+        """Hands over its columns and priorities."""
+        if not (count := len(self)):
+            return {}, None
+        columns = {name: column[:count] for name, column in zip(self._fields, self._columns, strict=True)}
+        columns = packer.pack(columns, self._fields, self._probe()) if packer else columns
+        self._columns = []
+        return columns, None if self._priorities is None else self._priorities[:count]
+
+    def _allocate(self, prioritized: bool) -> None:
+        self._priorities = np.empty(self._capacity) if prioritized else None
+        self._columns = [
+            [] if is_ragged(field) else _spares.empty((self._capacity, *field.shape), field.dtype)  # type: ignore[arg-type]
+            for field in self._fields.values()
+        ]
+
+    def _probe(self) -> Array:
+        """The last rows of the first stream."""
+        streams, start = np.empty(len(self), np.int64), 0
+        for _, numbers, stop in self.operations:
+            streams[start:stop], start = numbers, stop
+        return np.flatnonzero(streams == streams[0])[-4:]
+
+
+class Ids(NDArrayOperatorsMixin):
+    """The ids of steps on their way. Any use, as an int or an array, waits until the steps are acknowledged."""
+
+    def __init__(self, shape: tuple[int, ...], wait: Callable[[list[Slip]], None]) -> None:
+        self._shape, self._wait = shape, wait
+        # Rows of the call, their parcel's slip, and where in the parcel they begin.
+        self._pieces: list[tuple[Any, Slip, int]] = []
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._wait([slip for _, slip, _ in self._pieces])
+        ids = np.full(self._shape or 1, -1, np.int64)
+        for rows, slip, start in self._pieces:
+            ids[rows] = slip.ids[start : start + len(rows)]  # type: ignore[index]
+        return ids.reshape(self._shape).astype(dtype or np.int64)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, Ids) for out in options.get("out", ())):
+            return NotImplemented
+        return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Ids) else x for x in inputs), **options)
+
+    def __index__(self) -> int:
+        return self.__array__().__index__()
+
+    def __bool__(self) -> bool:
+        return bool(self.__array__())
+
+    def __hash__(self) -> int:
+        return hash(self.__index__())
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self._shape))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.__array__())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__array__()[index]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(self.__array__(), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (np.array, (self.__array__(),)) if self._shape else (int, (self.__index__(),))
+
+    def __repr__(self) -> str:
+        waiting = any(slip.ids is None for _, slip, _ in self._pieces)
+        return "<ids of steps on their way>" if waiting else str(self.__array__())
