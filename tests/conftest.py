@@ -1,4 +1,5 @@
 import pytest
+from support.live import live_store  # noqa: F401
 from support.ray import local_ray  # noqa: F401
 
 import stepwell

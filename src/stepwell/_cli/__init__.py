@@ -1,13 +1,16 @@
 """The command line: arguments in, public calls out."""
 
 import sys
+import warnings
 
 import typer
 
 from stepwell._cli.check import check
 from stepwell._cli.doctor import SETTINGS, doctor
+from stepwell._cli.exchange import export, import_
 from stepwell._cli.info import info
 from stepwell._cli.record import record
+from stepwell._cli.view import view
 from stepwell._errors import StepwellError
 
 app = typer.Typer(
@@ -16,12 +19,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (record, info, check):
+for command in (record, info, check, view, export):
     app.command()(command)
+app.command("import")(import_)
 app.command(context_settings=SETTINGS)(doctor)
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
     try:
         app(prog_name="stepwell")
     except StepwellError as error:

@@ -21,10 +21,11 @@ def plot(
     x_label: Label = "{:,g}".format,
     y_label: Label = "{:,g}".format,
     ceiling: float | None = None,
+    from_zero: bool = True,
 ) -> Html:
     """`ceiling` is drawn as a dashed line, if the curves come anywhere near it."""
     arrays = {name: np.array(curve, float) for name, curve in curves.items()}
-    points = np.hstack([np.zeros((2, 1)), *arrays.values()])
+    points = np.hstack([np.zeros((2, int(from_zero))), *arrays.values()])
     shown = [ceiling] if ceiling and ceiling < 4 * points[1].max() else []
     xs, ys = _ticks(points[0].min(), points[0].max()), _ticks(points[1].min(), max([points[1].max(), *shown]))
 

@@ -11,7 +11,7 @@ from stepwell import _native
 from stepwell._errors import damaged
 from stepwell._fields.convert import Array
 from stepwell._storage.catalog import Checkpoint, Entry
-from stepwell._storage.layout import EPISODE_SIZE, REDO_HEADER, Tape, layout_of
+from stepwell._storage.layout import EPISODE_SIZE, LINK, REDO_HEADER, Tape, layout_of
 
 if TYPE_CHECKING:
     from stepwell._storage.engine import Engine
@@ -91,6 +91,13 @@ class Backing:
         rows = np.empty((stop - start, 4), np.int64)
         self.ring.headers(start, rows)
         return rows
+
+    def links(self, start: int, stop: int) -> Array:
+        """How many ids later each step's stream goes on, or 0. A killed writer can leave one that leads nowhere."""
+        words = np.empty(stop - start, "<i4")
+        for row, id in enumerate(range(start, stop)):
+            self.ring.read(Tape.ROWS, id * self.layout.width + LINK, words[row : row + 1])
+        return words.clip(0)
 
     def first_episode(self, first: int) -> int:
         """The oldest episode that begins at id `first` or later."""

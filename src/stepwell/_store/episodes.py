@@ -58,6 +58,15 @@ class Episode:
             return self._table.get([], fields=fields)
         return self._table.get(self._id_at(steps.start), length=len(steps), fields=fields)
 
+    def _pieces(self, fields: Any, most: int) -> Iterator[Batch]:
+        """All its steps, `most` at a time. Unlike repeated reads, this takes time in proportion to its length."""
+        backing, id = self._table._open(), self._first
+        for done in range(0, self._length, most):
+            if done:
+                with backing.engine.locked:
+                    id = backing.ring.walk(id, most)
+            yield self._table.get(id, length=min(most, self._length - done), fields=fields)
+
     def _id_at(self, index: int) -> int:
         backing = self._table._open()
         if self._last - self._first == self._length - 1:

@@ -14,13 +14,12 @@ import weakref
 from collections.abc import Iterable
 from multiprocessing.process import BaseProcess
 
-import psutil
-
 from stepwell._errors import StepwellError
 from stepwell._storage import tables
 from stepwell._storage.catalog import Entry
 from stepwell._storage.engine import Engine
 from stepwell._store.store import Store
+from stepwell._system import has_ended, this_process
 from stepwell.integrations._stores import Address
 
 # The names of the tables that this process's buffers use, in each store.
@@ -29,21 +28,6 @@ _held: weakref.WeakKeyDictionary[Engine, collections.Counter[str]] = weakref.Wea
 _in_use: weakref.WeakSet[Store] = weakref.WeakSet()
 _put_off: set[Store] = set()
 _exit_hooks: set[int] = set()
-
-
-def this_process() -> list[int]:
-    """Its namespace and its id in there: containers may share a store."""
-    with contextlib.suppress(OSError):
-        return [os.stat("/proc/self/ns/pid").st_ino, os.getpid()]
-    return [0, os.getpid()]
-
-
-def has_ended(process: list[int]) -> bool:
-    """False if there is no telling."""
-    try:
-        return process[0] == this_process()[0] and psutil.Process(process[1]).status() == psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)
 
 
 def hold(buffer: object, store: Store, name: str) -> weakref.finalize:  # type: ignore[type-arg]

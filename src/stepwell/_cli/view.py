@@ -1,0 +1,31 @@
+"""`stepwell view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import stepwell
+from stepwell._cli.progress import progress_bar
+from stepwell._errors import UsageError
+from stepwell._formats.exporting import whole_file
+from stepwell._report.view import render
+from stepwell._system import show_size
+
+
+def view(
+    store: Annotated[Path, typer.Argument(help="The store's folder. It may be in use.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Show this table in detail. By default the largest.")
+    ] = None,
+    ram: Annotated[str, typer.Option(metavar="SIZE", help="The RAM budget. More allows more frames.")] = "256MB",
+) -> None:
+    """Write one self-contained page: returns, lengths, priorities, space by field, and episodes that play."""
+    output = output.expanduser()
+    with stepwell.open(store, ram=ram, readonly=True) as opened:
+        if output.parent.resolve() == store.expanduser().resolve() and output.name.startswith("stepwell."):
+            raise UsageError(f"{str(output)!r} names one of the store's own files. Choose another name.")
+        with whole_file(output, replace=True) as file, progress_bar("Reading") as progress:
+            size = file.write(render(opened, str(store), table or [], progress).encode("utf-8", "replace"))
+    print(f"Wrote {str(output)!r} ({show_size(size)}).")

@@ -1,0 +1,1 @@
+"""Moves tables to and from other formats, a piece at a time."""

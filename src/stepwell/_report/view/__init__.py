@@ -1,0 +1,57 @@
+"""A store's page. It reads a bounded share of each table, so a store may be of any size, and in use."""
+
+from stepwell._formats.exporting import Progress
+from stepwell._report.page import Html, page, table, tag
+from stepwell._report.view import films, returns, space, spreads
+from stepwell._store.store import Store
+from stepwell._store.table import Table
+from stepwell._system import show_size
+
+_LISTED, _DETAILED = 200, 6
+
+
+def render(store: Store, title: str, only: list[str], progress: Progress) -> str:
+    """`only` names the tables to show in detail. Without it they are the largest."""
+    largest = sorted(store.tables, key=lambda name: -len(store.tables[name]))
+    chosen = [store.tables[name] for name in only or largest[:_DETAILED] if len(store.tables[name])]
+    usage, details = store.usage(), []
+    for done, each in enumerate(chosen):
+        progress(done / len(chosen))
+        # A reader leaves unused the three sixteenths of `ram` that are for writing. Text and its copies fit in there.
+        details += _detail(each, usage.ram_budget // 48 // len(chosen))
+    notes = [f"The {_LISTED} largest of {len(largest):,} tables are listed."] * (len(largest) > _LISTED)
+    notes += [f"The {_DETAILED} largest are shown in detail; --table picks others."] * (
+        len(largest) > _DETAILED and not only
+    )
+    summary = (
+        f"{usage.steps:,} steps in {usage.episodes:,} episodes · {show_size(usage.raw_bytes)} raw · "
+        f"{show_size(usage.disk_bytes)} on disk, of a budget of {show_size(usage.disk_budget)}"
+    )
+    heads = ["Table", "Steps", "Episodes", "Capacity", "Alpha", "Raw", "On disk"]
+    return page(
+        f"Stepwell: {title}",
+        tag("h1", title),
+        tag("p", summary, class_="dim"),
+        table(heads, (_row(store.tables[name]) for name in largest[:_LISTED])),
+        tag("p", " ".join(notes), class_="dim"),
+        *details,
+        films.assets(),
+    )
+
+
+def _row(each: Table) -> list[object]:
+    usage = each.usage()
+    options = ("" if value is None else f"{value:,}" for value in (each.capacity, each.alpha))
+    sizes = show_size(usage.raw_bytes), show_size(usage.disk_bytes)
+    return [each.name, f"{usage.steps:,}", f"{usage.episodes:,}", *options, *sizes]
+
+
+def _detail(each: Table, film_bytes: int) -> list[Html]:
+    scores = returns.Scores(each)
+    return [
+        tag("h2", "Table ", tag("code", each.name)),
+        *scores.render(),
+        *films.render(each, scores.notable(), film_bytes),
+        *spreads.render(each),
+        *space.render(each),
+    ]

@@ -1,0 +1,107 @@
+"""Episodes that play in the page. `player.js` reads what this writes."""
+
+import base64
+import contextlib
+import json
+import zlib
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import Missing
+from stepwell._fields.convert import Array
+from stepwell._fields.field import fixed_size
+from stepwell._report.page import Html, tag
+from stepwell._report.view import pictures, returns
+from stepwell._store.episodes import Episode
+from stepwell._store.table import Table
+
+_MAX_FRAMES = 1000
+_MAX_PIXELS = 100_000_000  # the browser unpacks a film whole
+_MAX_CAPTIONS, _MAX_TRACES, _MAX_TEXT = 10, 8, 80
+
+
+def assets() -> Html:
+    files = resources.files(__package__)
+    style, script = (Html(files.joinpath(name).read_text("utf-8")) for name in ("player.css", "player.js"))
+    return Html(tag("style", style) + tag("script", script))
+
+
+def render(table: Table, episodes: dict[str, Episode], most_bytes: int) -> list[Html]:
+    players = []
+    for why, episode in episodes.items():
+        with contextlib.suppress(Missing):
+            players.append(_Film(table, episode, most_bytes // len(episodes)).player(why))
+    return [tag("div", *players, class_="films")]
+
+
+class _Film:
+    """An episode's steps, or evenly spaced ones if they don't fit in `most_bytes`."""
+
+    def __init__(self, table: Table, episode: Episode, most_bytes: int) -> None:
+        self._table, self._episode, fields = table, episode, table.fields
+        self._picture = pictures.picture_field(fields)
+        small = [name for name in fields if fixed_size(fields[name]) < 4096 and not name.startswith("next_")]
+        self._captions = [name for name in small if name != self._picture][:_MAX_CAPTIONS]
+        numeric = [name for name in small if fixed_size(fields[name]) and fields[name].dtype.kind != "c"]
+        self._traced = None if self._picture else min(numeric, key=lambda name: name[:3] != "obs", default=None)
+        samples = [self._frame(id, 0) for id in {episode._first, episode._id_at(len(episode) // 2), episode._last}]
+        cost = max(len(json.dumps(texts)) + len(zlib.compress(pixels.tobytes())) for texts, pixels in samples)
+        most = min(_MAX_FRAMES, most_bytes // cost, _MAX_PIXELS // max(1, samples[0][1].size))
+        self._stride = -(-len(episode) // max(1, most - 1))
+
+    def player(self, why: str) -> Html:
+        packer, packed, captions, before = zlib.compressobj(), bytearray(), [], None
+        for id, total in self._chosen():
+            texts, pixels = self._frame(id, total)
+            captions.append(texts)
+            packed += packer.compress((pixels if before is None or self._traced else pixels ^ before).tobytes())
+            before = pixels
+        film = {
+            "names": ["t", *["return so far"] * returns.has_reward(self._table), *self._captions],
+            "captions": captions,
+            "shape": pixels.shape,
+            "packed": base64.b64encode(packed + packer.flush()).decode(),
+        }
+        episode, shown = self._episode, self._picture or self._traced
+        note = f"{len(episode):,} steps" + f", one in {self._stride} shown" * (self._stride > 1)
+        return tag(
+            "figure",
+            tag("h3", f"{why}: episode {episode.id:,}"),
+            tag("figcaption", f"{shown} · {note}" if shown else note),
+            # Inside a script, only "<" can end the element or begin a comment.
+            tag("script", Html(json.dumps(film).replace("<", "\\u003c")), type="application/json"),
+            class_="film",
+        )
+
+    def _chosen(self) -> list[tuple[int, float]]:
+        """Each frame's id, and the return up to it."""
+        chosen: list[tuple[int, float]] = []
+        done, total, rewarded = 0, 0.0, returns.has_reward(self._table)
+        for piece in self._episode._pieces(["reward"] * rewarded, returns.rewards_at_once(self._table)):
+            with np.errstate(all="ignore"):
+                totals = total + np.cumsum(returns.rewards(piece["reward"]) if rewarded else np.zeros(len(piece.ids)))
+            rows = slice(-done % self._stride, None, self._stride)
+            chosen += zip(piece.ids[rows].tolist(), totals[rows].tolist(), strict=True)
+            done, total = done + len(totals), float(totals[-1])
+        return chosen + [(self._episode._last, total)] * (chosen[-1][0] != self._episode._last)
+
+    def _frame(self, id: int, total: float) -> tuple[list[str], Array]:
+        """Its captions; and its picture, or the numbers to trace."""
+        step = self._table.get(id, fields=[*self._captions, *filter(None, [self._picture, self._traced])])
+        texts = [f"{step.t:,}", *[f"{total:,.6g}"] * returns.has_reward(self._table)]
+        texts += [_text(step[name]) for name in self._captions]
+        if self._traced:
+            return texts, step[self._traced].reshape(-1)[:_MAX_TRACES].astype("<f8")
+        return texts, pictures.picture(step[self._picture]) if self._picture else np.empty(0, np.uint8)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        text = value[: _MAX_TEXT + 1] if isinstance(value, str) else repr(value[: _MAX_TEXT + 1])
+    else:
+        items = value.reshape(-1)[: _MAX_TRACES + 1].tolist()
+        text = ", ".join(f"{item:.4g}" if isinstance(item, float) else str(item) for item in items[:_MAX_TRACES])
+        text += ", …" * (len(items) > _MAX_TRACES)
+    return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "…"

@@ -1,0 +1,162 @@
+"""A table as a Minari dataset."""
+
+import errno
+import itertools
+import json
+import shutil
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import minari
+import numpy as np
+from minari.data_collector import EpisodeBuffer
+
+from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
+from stepwell._fields import names, schema
+from stepwell._fields.field import Field, is_ragged
+from stepwell._formats import exporting
+from stepwell._store.episodes import Episode
+from stepwell._store.table import Table
+from stepwell.integrations.minari import _form
+from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY, is_under
+
+
+def to_minari(table: Table, dataset_id: str, **options: Any) -> minari.MinariDataset:
+    """Writes the table's episodes as a new local dataset, and returns it.
+
+    Args:
+        dataset_id: Such as "pong/random-v0".
+        options: For `minari.create_dataset_from_buffers`, such as `env`, `action_space` or `author`.
+            Without an env or a space, each field gets the widest `Box` of its dtype.
+    """
+    return export_minari(table, dataset_id, options, lambda share: None)
+
+
+def export_minari(table: Table, dataset_id: str, options: dict[str, Any], progress: exporting.Progress) -> Any:
+    folder = _form.folder_of(dataset_id)
+    if refused := options.keys() & {"buffer", "data_format", "jpeg_encoding"}:
+        raise UsageError(f"to_minari takes no {names.some(refused)}: it writes lossless HDF5.")
+    if folder.exists():
+        raise AlreadyExists(f"Minari has a dataset {dataset_id!r} already, at {str(folder)!r}.", errno.EEXIST)
+    with os_errors("write", str(folder)), exporting.held_still(table, _form.folder_of("any-v0").parent) as still:
+        export = _Export(still, options, progress)
+        try:
+            return export.write(dataset_id)
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, ValueError | TypeError) and not isinstance(error, StepwellError):
+                raise UsageError(f"Minari refused {table._backing.where}: {error}. An .npz holds any table.") from error
+            raise
+
+
+class _Export:
+    def __init__(self, table: Table, options: dict[str, Any], progress: exporting.Progress) -> None:
+        self._table, self._fields, self._progress = table, table.fields, progress
+        self._pairs = [
+            name for name in self._fields if name.partition("/")[0] in ("obs", "info") and self._paired(name)
+        ]
+        self._check()
+        self._options = self._spaces(options.get("env")) | options
+        self._notes: dict[int, dict[str, str]] = {}  # of the episodes that Minari's own arrays don't describe
+
+    def write(self, dataset_id: str) -> minari.MinariDataset:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
+            buffers: Any = self._buffers()
+            dataset = minari.create_dataset_from_buffers(dataset_id, buffers, jpeg_encoding=False, **self._options)
+        table, fields = self._table, json.loads(schema.to_text(self._fields))
+        facts = {"version": _form.VERSION, "capacity": table.capacity, "alpha": table.alpha, "fields": fields}
+        dataset.storage.update_metadata({NOTES: facts})
+        dataset.storage.update_episode_metadata(self._notes.values(), self._notes)
+        return dataset
+
+    def _paired(self, name: str) -> bool:
+        field, later = self._fields[name], self._fields.get(f"next_{name}")
+        return later is not None and Field(later.shape, later.dtype) == Field(field.shape, field.dtype)
+
+    def _check(self) -> None:
+        where, tops = self._table._backing.where, {name.partition("/")[0] for name in self._fields}
+        if lacking := [name for name in ("obs", "next_obs", *PER_STEP) if name not in tops]:
+            raise FieldError(f"{where} lacks {names.some(lacking)}, which Minari needs. An .npz holds any table.")
+        for name, field in self._fields.items():
+            top = name.partition("/")[0]
+            if top in ("obs", "next_obs") and name.removeprefix("next_") not in self._pairs:
+                raise FieldError(f"{where}: Minari needs `obs` and `next_obs` alike, and {name!r} has no match.")
+            spaced = top in ("obs", "next_obs", "action")
+            if field.dtype is not str and (is_ragged(field) or (spaced and field.dtype.kind == "c")):
+                raise FieldError(f"{where}: Minari has no type for {name!r}, a {field}. An .npz holds any table.")
+            if (top in PER_STEP and not spaced and top != name) or name == PRIORITY:
+                raise FieldError(f"{where}: Minari has no place for the field {name!r}. An .npz holds any table.")
+
+    def _spaces(self, env: Any) -> dict[str, Any]:
+        if env is None:
+            tree = _form.nest(self._fields)
+            return {"observation_space": _form.space_of(tree["obs"]), "action_space": _form.space_of(tree["action"])}
+        env = env if isinstance(env, gymnasium.Env) else gymnasium.make(env)
+        return {"observation_space": env.observation_space, "action_space": env.action_space}
+
+    def _buffers(self) -> Iterator[EpisodeBuffer]:
+        done, total, at_once, index = 0, len(self._table), exporting.steps_at_once(self._table), itertools.count()
+        for episode in self._table.episodes():
+            columns, first_t = self._read(episode, at_once)
+            # Where `obs` isn't the previous `next_obs`, T + 1 observations can't hold both.
+            edges = [0, *self._breaks(columns), len(episode)]
+            for start, stop in itertools.pairwise(edges):
+                part = {name: column[start:stop] for name, column in columns.items()}
+                flagged = bool(np.any(part["terminated"][-1]) or np.any(part["truncated"][-1]))
+                end = "joins" if stop < len(episode) else "finished" if episode.finished else "cut"
+                notes, number = {"t": first_t + start, "end": end}, next(index)
+                if notes != {"t": 0, "end": "finished" if flagged else "cut"}:
+                    self._notes[number] = {NOTES: json.dumps(notes)}
+                yield self._buffer(part)
+            done += len(episode)
+            self._progress(done / total)
+
+    def _read(self, episode: Episode, at_once: int) -> tuple[dict[str, Any], int]:
+        columns = {name: _blank(field, len(episode)) for name, field in self._fields.items()}
+        if self._table.alpha is not None:
+            columns[PRIORITY] = np.empty(len(episode))
+        first_t = 0
+        for start, piece in zip(itertools.count(0, at_once), episode._pieces(None, at_once)):
+            first_t = int(piece.t[0]) - start
+            for name, column in columns.items():
+                column[start : start + at_once] = piece[name] if name != PRIORITY else self._table.priorities(piece.ids)
+        return columns, first_t
+
+    def _breaks(self, columns: dict[str, Any]) -> list[int]:
+        found: set[int] = set()
+        for name in self._pairs:
+            pairs = enumerate(zip(columns[name][1:], columns[f"next_{name}"], strict=False), 1)
+            found.update(t for t, (a, b) in pairs if (a != b if isinstance(a, str) else a.tobytes() != b.tobytes()))
+        return sorted(found)
+
+    def _buffer(self, columns: dict[str, Any]) -> EpisodeBuffer:
+        rest = dict(columns)
+        longer = {name: _joined(rest.pop(name)[:1], rest.pop(f"next_{name}")) for name in self._pairs}
+        tree = _form.nest(longer | {name: rest.pop(name) for name in columns if name.partition("/")[0] in PER_STEP})
+        others = {
+            name: _joined([""] if isinstance(column, list) else np.zeros_like(column[:1]), column)
+            for name, column in rest.items()
+        }
+        infos = {name.removeprefix("info/"): column for name, column in longer.items() if is_under(name, "info")}
+        names.check_names([*infos, *others], "Minari's infos")
+        if twice := infos.keys() & others.keys():
+            raise FieldError(f"Minari's infos would hold {names.some(twice)} twice. An .npz holds any table.")
+        return EpisodeBuffer(
+            observations=_form.arrange(tree["obs"], self._options["observation_space"], "obs"),
+            actions=_form.arrange(tree["action"], self._options["action_space"], "action"),
+            rewards=tree["reward"],
+            terminations=tree["terminated"],
+            truncations=tree["truncated"],
+            infos=_form.nest(infos | others),
+        )
+
+
+def _joined(first: Any, rest: Any) -> Any:
+    return [*first, *rest] if isinstance(rest, list) else np.concatenate([first, rest])
+
+
+def _blank(field: Field, rows: int) -> Any:
+    return [""] * rows if field.dtype is str else np.empty([rows, *(n or 0 for n in field.shape)], field.dtype)

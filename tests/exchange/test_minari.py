@@ -1,0 +1,130 @@
+import json
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from support.commands import command
+from support.contents import bits, by_episode, options
+
+import stepwell
+from stepwell.integrations.minari import from_minari, to_minari
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* is set to None", "ignore:env_spec is None")
+
+
+@pytest.fixture(autouse=True)
+def datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    return tmp_path / "datasets"
+
+
+def play(env, steps):
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for _ in range(steps):
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
+
+
+def test_rendered_frames_make_the_round_trip_without_jpeg(tmp_path):
+    command("record", "CartPole-v1", tmp_path / "a", "--steps", 40, "--pixels")
+    command("export", tmp_path / "a", "minari:cartpole/random-v0")
+    command("import", "minari:cartpole/random-v0", tmp_path / "b")
+    with stepwell.open(tmp_path / "a") as a, stepwell.open(tmp_path / "b") as b:
+        assert by_episode(b.tables["replay"]) == by_episode(a.tables["replay"])
+        ours, theirs = a.tables["replay"].episodes()[0].read(), minari.load_dataset("cartpole/random-v0")[0]
+        assert bits(theirs.observations[1:]) == bits(ours["next_obs"])
+
+
+def test_what_minari_has_no_place_for_comes_back_too(store):
+    rng = np.random.default_rng(0)
+    table = store.table("t", capacity=150, alpha=0.7, fields={"state": stepwell.Field(2, "float16", mutable=True)})
+    last = {}
+    for n in range(200):
+        stream = int(rng.integers(3))
+        obs = last[stream] if stream in last and rng.random() < 0.9 else {"x": rng.random(2), "say": f"é{n}"}
+        last[stream] = {"x": np.frombuffer(rng.bytes(16)), "say": str(n)}
+        step = {"obs": obs, "next_obs": last[stream], "action": {"a": n, "b": rng.random(1) < 0.5}, "reward": 0.5}
+        step |= {"terminated": rng.random() < 0.1, "truncated": False, "state": rng.random(2), "who": {"name": "x"}}
+        table.add(step | {"info": {"n": n}, "next_info": {"n": n + 1}}, stream=stream, priority=rng.random())
+        if (chance := rng.random()) < 0.1:
+            (table.end_episode if chance < 0.05 else table._cut)(stream)
+    dataset = to_minari(table, "odd-v0")
+    assert dataset.total_steps == 150 and dataset.total_episodes > len(table.episodes())
+    copy = from_minari("odd-v0", store, "copy")
+    assert (options(copy), by_episode(copy)) == (options(table), by_episode(table))
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+@pytest.mark.parametrize("env_id", ["Blackjack-v1", "Taxi-v4"])
+def test_minaris_own_dataset_makes_the_round_trip(env_id, data_format, store):
+    env = minari.DataCollector(gym.make(env_id, max_episode_steps=9), record_infos=True, data_format=data_format)
+    play(env, 40)
+    original = env.create_dataset("theirs-v0")
+    table = from_minari(original, store)
+    assert [len(episode) for episode in table.episodes()] == [len(episode) for episode in original]
+    copy = to_minari(table, "ours-v0", env=env_id)
+    assert copy.recover_environment().spec.id == env_id
+    for ours, theirs in zip(copy, original, strict=True):
+        for name in ("observations", "actions", "rewards", "terminations", "truncations", "infos"):
+            np.testing.assert_equal(getattr(ours, name), getattr(theirs, name))
+
+
+def step(**more):
+    return {"obs": 0, "next_obs": 1, "action": 0, "reward": 0, "terminated": True, "truncated": False} | more
+
+
+@pytest.mark.parametrize(
+    ("added", "arguments", "cause"),
+    [
+        ({"obs": 0}, {}, "lacks 'next_obs', 'action'"),
+        (step(next_obs=0.5), {}, "'obs' has no match"),
+        (step(blob=b"x"), {}, "no type for 'blob'"),
+        (step(say="a\0b"), {}, "Minari refused"),
+        (step(), {"env": "CartPole-v1"}, "doesn't fit the space"),
+        (step(), {"jpeg_encoding": True}, "lossless"),
+        (step(), {"dataset_id": "../up-v0"}, "expected a Minari id"),
+    ],
+)
+def test_a_refused_export_leaves_no_dataset(added, arguments, cause, store, tmp_path):
+    store.table("t").add(added)
+    with pytest.raises(stepwell.StepwellError, match=cause):
+        to_minari(store.tables["t"], **{"dataset_id": "t-v0"} | arguments)
+    assert not list(tmp_path.rglob("*-v0"))
+
+
+def test_an_existing_dataset_is_kept(store):
+    store.table("t").add(step())
+    to_minari(store.tables["t"], "t-v0")
+    with pytest.raises(FileExistsError):
+        to_minari(store.tables["t"], "t-v0")
+    assert minari.load_dataset("t-v0").total_steps == 1
+
+
+def test_a_bad_dataset_leaves_no_table_and_runs_nothing(store, datasets):
+    store.table("t").add(step())
+    data = datasets / "t-v0" / "data"
+    to_minari(store.tables["t"], "t-v0", env=None)
+    (data / "main_data.hdf5").write_bytes((data / "main_data.hdf5").read_bytes()[:2000])
+    with pytest.raises(stepwell.StepwellError, match=r"can't import Minari dataset 't-v0'.*truncated"):
+        from_minari("t-v0", store)
+    spec = gym.envs.registration.EnvSpec("X-v0", "os:mkdir", kwargs={"path": str(datasets / "ran")})
+    (data / "metadata.json").write_text(json.dumps({"env_spec": spec.to_json(), "data_format": "hdf5"}))
+    with pytest.raises(stepwell.StepwellError, match="would run the env"):
+        from_minari(data.parent, store)
+    with pytest.raises(FileNotFoundError, match="minari download"):
+        from_minari("absent-v0", store)
+    assert list(store.tables) == ["t"] and not (datasets / "ran").exists()
+
+
+def test_infos_that_change_can_be_left_out(store):
+    space, flags = gym.spaces.Discrete(2), {"rewards": [0.0], "terminations": [True], "truncations": [False]}
+    buffers = [
+        minari.data_collector.EpisodeBuffer(observations=[0, 1], actions=[0], infos={key: [1, 2]}, **flags)
+        for key in "ab"
+    ]
+    minari.create_dataset_from_buffers("t-v0", buffers, observation_space=space, action_space=space)
+    with pytest.raises(stepwell.StepwellError, match="episode 1: 'info/a' isn't in every episode"):
+        from_minari("t-v0", store)
+    assert len(from_minari("t-v0", store, infos=False)) == 2 and list(store.tables) == ["replay"]
