@@ -1,7 +1,9 @@
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from support.doctor import Run
@@ -99,6 +101,13 @@ def test_a_guard_pickles_as_its_settings():
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))}: expected"):
         stepwell.Guard(**options)
+
+
+def test_the_manuals_loop_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "doctor.md").read_text()
+    (code,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    result = subprocess.run([sys.executable, "-c", f"{code}print(step)"], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.stderr, result.stdout) == ("", "999\n")
 
 
 def test_importing_stepwell_loads_no_framework():

@@ -49,7 +49,8 @@ def test_input_output_arguments_descriptors_and_the_exit_code_pass_through(tmp_p
 @pytest.mark.parametrize("has_own", [True, False])
 def test_the_job_sees_the_same_python_with_or_without_its_own_sitecustomize(tmp_path, has_own):
     if has_own:
-        (tmp_path / "sitecustomize.py").write_text("print('mine')")
+        # The doctor's own Python runs it too.
+        (tmp_path / "sitecustomize.py").write_text("import sys\nif 'doctor' not in sys.orig_argv: print('mine')")
     code = """
         import os, signal, sys, threading
         print(sys.path, sys.modules.get("sitecustomize"), os.listdir("/proc/self/fd"), threading.active_count())

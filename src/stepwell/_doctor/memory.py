@@ -52,7 +52,7 @@ def _new(case: Case, kind: str, things: str, rate: float | None = None, **more: 
 
 
 def _line(case: Case, gauge: str) -> Facts:
-    """If a burst misses the leak, some library's background thread is left as the best suspect, but takes too little."""
+    """If a burst misses the leak, a library's background thread is left as the best suspect, but takes too little."""
     line = case.facts.get("lines", {}).get(gauge) or {}
     is_bystander = line and gauge in _IN_BYTES and not line["is_own"] and line["rate"] < case.trend.rate / 20
     return {} if is_bystander else line

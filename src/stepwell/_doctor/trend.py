@@ -51,7 +51,7 @@ def find(times: Array, values: Array, least: float) -> Trend | None:
             return None
         if rises.min() <= 0 or rises.mean() * _PARTS < least:
             continue
-        if (rises[1:] < 0.92 * rises[:-1]).all():
+        if (rises[1:] < (0.92 if slowing == np.inf else 0.995) * rises[:-1]).all():
             slowing = length
         # A short enough piece of a curve that levels off looks straight, as does one tooth of a saw.
         is_even = rises.min() >= _EVEN * rises.max() and length < slowing / 4

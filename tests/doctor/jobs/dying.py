@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 import time
+import types
 from pathlib import Path
 
 from pacing import MB, main, rounds
@@ -32,12 +33,8 @@ def tensors_in_info():
     import gymnasium
     import torch
 
-    class Agent:
-        def __init__(self):
-            self.values = []
-
     class Reporting(gymnasium.Wrapper):
-        agent = Agent()
+        agent = types.SimpleNamespace(values=[])
 
         def step(self, action):
             *outcome, _ = self.env.step(action)
