@@ -5,7 +5,7 @@ import logging
 import subprocess
 import sys
 
-from benchmarks import adding, checkpoints, cold, doctor, sampling, sizes, vector_env, windows
+from benchmarks import adding, checkpoints, cold, doctor, sampling, sharded, sizes, vector_env, windows
 
 SECTIONS = {
     "sizes": sizes.run,
@@ -23,6 +23,7 @@ SECTIONS = {
     "cartpoles": vector_env.cartpoles,
     "pongs": vector_env.pongs,
     "doctor": doctor.run,
+    "sharded": sharded.run,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

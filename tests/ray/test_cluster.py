@@ -20,10 +20,12 @@ CASES = [
 def outcomes(request, local_ray, tmp_path_factory):
     chosen = [item.callspec.params["case"] for item in request.session.items if item.path == Path(__file__)]
     folder = tmp_path_factory.mktemp("cluster")
-    options = ["-q", "-rP", "--durations=0", "-p", "no:cacheprovider", "--basetemp", folder / "tmp"]
+    options = ["-q", "-rP", "--tb=short", "--durations=0", "-p", "no:cacheprovider", "--basetemp", folder / "tmp"]
     command = [*local_ray.prefix, sys.executable, "-m", "pytest", *options, "--junitxml", folder / "report.xml"]
     env = {name: value for name, value in local_ray.env.items() if not name.startswith("PYTEST_")}
     env |= {"PYTHONPATH": str(FOLDER.parents[1]), "OMP_NUM_THREADS": "1"}
+    # Dozens of processes import Ray, which takes three times as long without bytecode.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     cases = [str(FOLDER / case) for case in chosen]
     result = subprocess.run([*command, *cases], env=env, capture_output=True, text=True, timeout=1800)
     print(result.stdout, result.stderr)

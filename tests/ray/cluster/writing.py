@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import ray
+from ray._private import internal_api
 from support import STRESS
 from support.shards import stored
 from support.steps import assert_same, atari, numbered, row
@@ -94,7 +95,7 @@ def test_bad_input_is_refused_at_its_call_and_changes_nothing(table):
     before = len(table)
     for call, message in [
         (lambda: table.add(step(0) | {"obs": [1, 2]}), r"field 'obs': expected float64 \(\)"),
-        (lambda: table.add({"obs": 1}), "lacks 'next_obs'"),
+        (lambda: table.add({"obs": 1}), "lacks .*'next_obs'"),
         (lambda: table.add(step(0), priority=1), "has no priorities"),
         (lambda: table.add(step(0), stream=1.5), "stream"),
         (lambda: table.add_batch(steps(0, 2), streams=[1, 1]), "repeats a stream"),
@@ -208,14 +209,14 @@ def test_memory_is_flat_under_a_writer_that_outruns_its_shard(nodes, make):
             (thread := threading.Thread(target=write)).start()
             thread.join(1.5)
             assert len(written) <= 1, "three parcels hold 222 of these steps"
-            state = ray._private.internal_api.get_state_from_address()
-            objects = ray._private.internal_api.get_memory_info_reply(state).store_stats
+            state = internal_api.get_state_from_address()
+            objects = internal_api.get_memory_info_reply(state).store_stats
             assert 0 < objects.object_store_bytes_primary_copy < 6e6
         finally:
             shard.resume()
         thread.join()
         assert table.add(row(pong, 0)) == 200 * (rounds + 2)
-        objects = ray._private.internal_api.get_memory_info_reply(state).store_stats
+        objects = internal_api.get_memory_info_reply(state).store_stats
         print(f"{rounds * 11.3:.0f} MB written; the writer grew by {(max(written) - start) / 1e6:.0f} MB")
         assert max(written) - start < 60e6 and objects.spilled_bytes_total == 0
         batch = table.sample(50)

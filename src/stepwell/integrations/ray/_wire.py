@@ -72,7 +72,8 @@ class Packer:
             few = values[0][probe]
             before, after = (few, values[1][probe]) if paired else (few[:-1], few[1:])
             moved = (before != after).any(1)
-            best = max([best, *stacks(field)], key=lambda way: _shared(before[moved], after[moved], *way))
+            shares = {way: _shared(before[moved], after[moved], *way) for way in stacks(field)}
+            best = max(filter(shares.get, shares), key=lambda way: (shares[way], -way[0]), default=best)
         self._stacks[name] = calls + 1, best
         return best
 
