@@ -42,6 +42,11 @@ HANDLES = {
 }
 
 
+def is_ready(name, run):
+    words = HANDLES[name][3] if name in HANDLES else ""
+    return any(each["site"] and words in each["advice"] for each in run.report["findings"])
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("leaks")
@@ -50,7 +55,7 @@ def runs(tmp_path_factory):
     runs = {first: Run(folder / first, sys._base_executable, JOBS / "leaking_memory.py", first)}
     runs |= {name: Run.planted(folder, "leaking_memory.py", name) for name in others}
     runs |= {name: Run.planted(folder, "leaking_handles.py", name) for name in HANDLES}
-    return side_by_side(runs, lambda name, run: any(each["site"] for each in run.report["findings"]))
+    return side_by_side(runs, is_ready)
 
 
 @pytest.mark.parametrize("name", MEMORY)

@@ -126,7 +126,7 @@ class Diagnosis:
             wanted[_TOPICS[case.gauge]] = wanted.get(_TOPICS[case.gauge], True) and case.settled
         for (owner, in_shm), pile in self._piles.items():
             if owner is patient:
-                wanted["files"] = bool(pile.finding and pile.finding.site)
+                wanted["files"] = bool(pile.finding and pile.finding.site and pile.has_claims)
                 if pile.finding and not in_shm and not pile.finding.site:
                     wanted["disk"] = False
         if self._needs_trim(patient, own):

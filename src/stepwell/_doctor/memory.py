@@ -85,9 +85,11 @@ def _held(case: Case) -> Finding | None:
         rate = max(rate, holder["bytes_rate"]) if holder["unit"] == "bytes" and rate < endless_rate / 2 else rate
         return _kept_by(case, holder, "python", "of Python objects", rate)
     holder = max(bounded, key=lambda each: each["bytes_rate"])
-    seconds = max(_seconds_to_fill(holder) - (case.patient.series.times[-1] - case.heard), 0)
+    # The items' own sizes are the better measure, unless much is missing from them.
+    filling = bounded_rate if rate / 1.5 < bounded_rate < rate * 1.5 else rate
+    remaining = _seconds_to_fill(holder) * filling - (case.patient.series.times[-1] - case.heard) * rate
     finding = _kept_by(case, holder, "bounded", f"as a container fills to its {holder['capacity']:,} items")
-    return _filling(case, finding, seconds * rate)
+    return _filling(case, finding, max(remaining, 0))
 
 
 def _seconds_to_fill(holder: Facts) -> float:

@@ -68,6 +68,10 @@ class Pile:
     def is_growing(self) -> bool:
         return bool(self._trends)
 
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._claims)
+
     def claim(self, opened: dict[str, tuple[str | None, int]]) -> None:
         self._claims |= {path: site for path, (site, _) in opened.items() if self._is_here(path)}
 
@@ -89,7 +93,10 @@ class Pile:
                 del self._trends[name]
         # What a job tidies away as it ends doesn't change the finding.
         is_tidying = any(self._series[name][-1] < found.floor for name, found in self._trends.items())
-        self.finding = self.finding if is_tidying else self._diagnose(grown, writing)
+        # Nor does another program's writing, which hides this one's share of the disk's growth for a while.
+        is_hidden = writing is not None and "bytes" not in self._trends
+        if not is_tidying:
+            self.finding = self._diagnose(grown, writing) or (self.finding if is_hidden and self._trends else None)
 
     def _is_here(self, path: str) -> bool:
         return path.startswith(f"{limits.SHM}/") if self._in_shm else not path.startswith(("/dev/", "/proc/", "/memfd"))

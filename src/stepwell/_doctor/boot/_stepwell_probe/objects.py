@@ -162,6 +162,9 @@ def _parts(value: Any, marks: set[str]) -> tuple[int, list[Any]]:
         marks.add("graph")
     if shape.array and (base := shape.array.base.__get__(value)) is not None:
         return 112, [base]  # A view keeps all of its base alive.
+    if shape.array and shape.array.dtype.__get__(value).kind == "O":
+        # As a vector env batches what is in `info`.
+        return raw_bytes(value) or 0, list(itertools.islice(shape.array.flat.__get__(value), 64))
     if (size := raw_bytes(value)) is not None:
         return size + 112 * (shape.buffer is None), []
     if shape.container:
