@@ -76,7 +76,13 @@ def follow(script, writer, planner, ledger, failer, path):
             ledger.secure()
         elif call.kind in ADDS:
             stop = writer.tables[call.table].ids.stop
-            assert stop == call.ids[0] or (call.kind == "extend" and stop < call.ids[-1] + 1)
+            assert stop == call.ids[0] or (call.kind == "extend" and stop < call.ids[-1] + 1), (
+                call.kind,
+                call.table,
+                call.ids,
+                stop,
+                failer.failed,
+            )
             planner.rewind(call.table, stop)
             ledger.rewind(call.table, stop)
 

@@ -68,9 +68,12 @@ class Room:
         if self._engine.catalog.space.pending_bytes >= _SETTLE_AT:
             release.settle(self._engine)
         piece = self._find(want, want // 4, extents.file_end)
-        if not piece and self._unpublished and self._may_evict_itself():
-            return False
         piece = piece or self._squeeze(need, want, extents.file_end)
+        if not piece:
+            # The steps written so far may be what holds the space.
+            if self._unpublished and self._may_evict_itself():
+                return False
+            raise self._full()
         self._engine.files.allocate(*piece, reserve=self._engine.reserves)
         self._engine.log.commit(["grow", self._backing.slot, tape, *piece])
         return True
@@ -87,7 +90,7 @@ class Room:
         offset, size = next((piece for piece in fitting[:-1] if piece[0] == after), fitting[0])
         return offset, min(size, want)
 
-    def _squeeze(self, need: int, want: int, after: int) -> Piece:
+    def _squeeze(self, need: int, want: int, after: int) -> Piece | None:
         """The budget is reached: frees what is dead or unused, and evicts only if that is too little."""
         tables = [self._engine.backing(slot) for slot, entry in self._engine.catalog.entries.items() if entry.tapes]
         victims = [table for table in tables if self._evict and table.entry.evictable]
@@ -100,12 +103,9 @@ class Room:
             self._evict_some(victims)
         self._reclaim(tables, 0)
         if self._available() < self._shortfall():
-            raise self._full()
+            return None
         spare = (self._available() - self._shortfall()) // 8 // GRAIN * GRAIN
-        piece = self._find(min(want, need + spare), need, after) or self._find(need, GRAIN, after)
-        if not piece:
-            raise self._full()
-        return piece
+        return self._find(min(want, need + spare), need, after) or self._find(need, GRAIN, after)
 
     def _reclaim(self, tables: list[Backing], least_unused: int) -> None:
         """Frees evicted steps' space, and the tapes' unused ends if those come to `least_unused`."""
