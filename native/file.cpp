@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace stepwell {
@@ -70,7 +71,15 @@ bool DataFile::read(u64 offset, u64 size, u8* to, bool wait) {
         if (got < 0 && errno != EINTR) throw Failure{"io", errno, "read"};
         done += std::max<ssize_t>(got, 0);
     }
-    mark_resident(offset, size);
+    if (mapped_writes_) {
+        mark_resident(offset, size);
+        return true;
+    }
+    // Without reserved blocks, zeros may be a hole, and some filesystems need room to map one.
+    for (u64 at = offset, end; at < offset + size; at = end) {
+        end = std::min(offset + size, (at / PAGE + 1) * PAGE);
+        if (std::any_of(to + (at - offset), to + (end - offset), [](u8 byte) { return byte; })) mark_resident(at, 1);
+    }
     return true;
 }
 
