@@ -1,10 +1,12 @@
 # Each target makes its own virtual environment when it needs one.
 PYTHON ?= python3
+OLDEST ?= python3.10
+NEWEST ?= python3.14
 # Compiling every module of these frameworks takes minutes, and few are ever imported.
 INSTALL := pip install -q --no-compile
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
-.PHONY: demo test stress bench clean
+.PHONY: demo test stress packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -16,8 +18,11 @@ test: .venv/.installed
 	.venv/bin/lint-imports
 	.venv/bin/pytest -q -n 2 --dist loadfile
 
-stress: .venv/.installed
-	STEPWELL_STRESS=1 .venv/bin/pytest -q -s tests/crashes tests/doctor tests/model tests/store/test_ram_budget.py
+stress: .venv/.installed build/sanitized/.installed
+	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)
+
+packages: .venv/.installed
+	OLDEST=$(OLDEST) NEWEST=$(NEWEST) .venv/bin/pytest -q -s tests/packaging/test_installs.py
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ONLY)
@@ -41,4 +46,8 @@ clean:
 	grep -v '^torch==' constraints.txt > .venv-bench/constraints.txt
 	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt -r requirements/bench.txt -e '.[atari]'
 	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt --no-deps sheeprl
+	touch $@
+
+build/sanitized/.installed: $(INPUTS) | .venv/bin/pip
+	.venv/bin/$(INSTALL) --no-deps --upgrade --target $(@D) -Ccmake.define.STEPWELL_SANITIZE=ON -Cinstall.strip=false .
 	touch $@
