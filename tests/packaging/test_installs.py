@@ -1,4 +1,4 @@
-"""Each way of installing works outside the checkout, on the oldest and the newest Python. Run it with `make packages`."""
+"""Each way of installing works outside the checkout, on the oldest and newest Python. `make packages` runs it."""
 
 import os
 import subprocess
