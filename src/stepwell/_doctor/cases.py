@@ -117,4 +117,6 @@ class Cases:
 
 def _grace(case: Case) -> float:
     """An old leak must rest for longer to count as over, and a rest during a burst doesn't count."""
-    return min(0.4 * case.age, 120) + max(case.calm_from - max(case.trend.end, case.burst[0]), 0)
+    # An array that is copied as it grows makes the level swing by its whole size.
+    is_copied = any(holder["unit"] == "bytes" for holder in case.facts.get("holders", [])[:1])
+    return min((3 if is_copied else 0.4) * case.age, 120) + max(case.calm_from - max(case.trend.end, case.burst[0]), 0)

@@ -17,6 +17,8 @@ class Diagnosis:
     def __init__(self, record: Record, probes: Probes) -> None:
         self._record, self._probes, self._cases = record, probes, Cases(record)
         self.findings: list[Finding] = []
+        # When a process was last seen importing. The job's real work, and its leaks, begin after that.
+        self.warm_since = 0.0
         self._shm = SharedMemory()
         self._piles: dict[tuple[Patient, bool], Pile] = {}
         self._trimmed_at: dict[Patient, float] = {}
@@ -25,6 +27,7 @@ class Diagnosis:
         self._probes.collect()
         for patient in self._probes.importers():
             self._cases.excuse(patient, self._record.now)
+            self.warm_since = self._record.now
         self._cases.update()
         for case in list(self._cases.open.values()):
             self._hear(case)

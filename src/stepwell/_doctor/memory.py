@@ -14,6 +14,8 @@ from stepwell._system import show_size
 # The share of the growth that a suspect must account for.
 _ENOUGH = 0.4
 _SMALL_OBJECT = 64
+# In every healthy Ray job this server grows, as it records tasks up to RAY_task_events_max_num_task_in_gcs.
+_RAY_HISTORY = 1e9
 _IN_BYTES = ("heap", "resident", "size")
 
 
@@ -32,8 +34,10 @@ def diagnose(case: Case, is_silent: bool) -> Finding | None:
     if finding.kind == "native" and "allocations" not in case.facts and case.patient.died is None and not is_silent:
         return None
     # Healthy processes creep, as caches and arenas settle. It takes less to convict a container that is seen to grow.
-    if finding.verdict != "leak" or (finding.holder and finding.kind != "native"):
+    if finding.kind == "allocator" or (finding.holder and finding.kind != "native"):
         return finding
+    if case.patient.name == "gcs_server" and case.rise < _RAY_HISTORY:
+        return None
     if case.facts:
         return finding if case.rise >= min(max(case.level / 25, 10e6), 100e6) else None
     return finding if case.rise >= min(max(case.level / 10, 24e6), 200e6) and case.age >= 5 and case.maps[1:] else None

@@ -57,7 +57,7 @@ class Watcher:
             self._attempt(self._step)
             cost += (time.thread_time() - began - cost) / 4
             duty = cores * (_DUTY_IN_A_CASE if self._diagnosis.is_busy else _DUTY)
-            pause = min(_QUICKEST + self.record.now / 100, _CALM)
+            pause = min(_QUICKEST + (self.record.now - self._diagnosis.warm_since) / 100, _CALM)
             if self._stopping.wait(min(max(pause, cost / duty), _SLOWEST)):
                 return
 
