@@ -18,7 +18,10 @@ import psutil
 
 from benchmarks.data import FIVE_GAMES, atari, rows
 from benchmarks.measure import Row, in_turns, scratch
-from tests.support.ray import confined, start_cluster
+
+# The tests' confinement keeps Ray on this machine.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.ray import confined, start_cluster
 
 CAPACITY, EACH_GAME, CHUNK, BATCH = 10_000, 500, 100, 256
 PLACES = {"near": "on the same node", "far": "on another node"}

@@ -19,9 +19,7 @@ from stepwell.integrations.ray._shard import Shard
 
 FIELDS = schema.to_text(schema.infer(numbered(1), {}, True, "test"))
 # Each of the many operations is published by itself.
-OPERATIONS = [
-    (RUN, 9, stop) if stop % 10 else (ACROSS, [0, 1, 2, 3, 4], stop) for stop in range(5, 505, 5)
-]
+OPERATIONS = [(RUN, 9, stop) if stop % 10 else (ACROSS, [0, 1, 2, 3, 4], stop) for stop in range(5, 505, 5)]
 ROWS = OPERATIONS[-1][2]
 
 

@@ -40,7 +40,9 @@ def test_a_frame_of_noise_crosses_once(layout):
     frame, run = frames[0].nbytes, transitions(np.arange(200))
     assert send(run) < 1.02 * 204 * frame
     assert send({"obs": run["obs"]}) < 1.02 * 203 * frame
-    assert send({name: column.reshape(10, 20, *column.shape[1:]) for name, column in run.items()}, 2) < 1.02 * 204 * frame
+    assert (
+        send({name: column.reshape(10, 20, *column.shape[1:]) for name, column in run.items()}, 2) < 1.02 * 204 * frame
+    )
     assert send(transitions(np.arange(0, 1000, 10))) < 1.02 * 500 * frame
     assert send(transitions(np.arange(0, 1000, 10), n_step=3)) < 1.02 * 700 * frame
 

@@ -67,9 +67,9 @@ def start_cluster(nodes, store_bytes=150 << 20):
     import ray
     from ray.cluster_utils import Cluster
 
-    cluster = Cluster(
-        True, head_node_args={"num_cpus": 0, "include_dashboard": False, "object_store_memory": store_bytes}
-    )
+    head = {"num_cpus": 0, "include_dashboard": False, "object_store_memory": store_bytes}
+    # A dead node refuses its checks at once, and a busy one still has 10 s for each.
+    cluster = Cluster(True, head_node_args=head | {"_system_config": {"health_check_period_ms": 500}})
     nodes = [cluster.add_node(**options, object_store_memory=store_bytes) for options in nodes]
     ray.init(cluster.address, log_to_driver=False, include_dashboard=False)
     return cluster, nodes

@@ -1,10 +1,12 @@
 """These tests run only through test_cluster.py, which confines their process."""
 
+import contextlib
 import os
 
 import psutil
 import pytest
 import ray
+from ray._private import internal_api
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from support.ray import start_cluster
 
@@ -28,13 +30,22 @@ class Nodes:
     def process(self, table, shard):
         return psutil.Process(ray.get(table._plan.actors[shard].__ray_call__.remote(lambda _: os.getpid())))
 
+    def own_objects(self):
+        """The statistics of this node's object store."""
+        head = self.cluster.head_node
+        return internal_api.node_stats(head.node_ip_address, head.node_manager_port, False).store_stats
+
     def alive(self):
         return sum(node["Alive"] for node in ray.nodes())
 
     def remove(self, table, shard):
         """Returns the options that bring it back."""
         index = [node.node_id for node in self.nodes].index(table._plan.places[shard].node)
+        process = self.process(table, shard)
+        process.suspend()
         self.cluster.remove_node(self.nodes[index], allow_graceful=False)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
         return NODES[index]
 
 

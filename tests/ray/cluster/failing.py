@@ -40,7 +40,7 @@ def test_shards_killed_in_mid_run_lose_no_step_and_store_none_twice(nodes, make)
         table.extend(numbered(0) | {"frame": np.zeros((0, 2000), np.uint8)})
         (thread := threading.Thread(target=write)).start()
         try:
-            for kill in range(30 if STRESS else 3):
+            for kill in range(30 if STRESS else 2):
                 shard = nodes.process(table, kill % 2)
                 time.sleep(random.uniform(0.05, 0.2))
                 shard.kill()

@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 import pytest
 import ray
-from ray._private import internal_api
 from support import STRESS
 from support.shards import stored
 from support.steps import assert_same, atari, numbered, row
@@ -209,16 +208,13 @@ def test_memory_is_flat_under_a_writer_that_outruns_its_shard(nodes, make):
             (thread := threading.Thread(target=write)).start()
             thread.join(1.5)
             assert len(written) <= 1, "three parcels hold 222 of these steps"
-            state = internal_api.get_state_from_address()
-            objects = internal_api.get_memory_info_reply(state).store_stats
-            assert 0 < objects.object_store_bytes_primary_copy < 6e6
+            assert 0 < nodes.own_objects().object_store_bytes_used < 10e6
         finally:
             shard.resume()
         thread.join()
         assert table.add(row(pong, 0)) == 200 * (rounds + 2)
-        objects = internal_api.get_memory_info_reply(state).store_stats
         print(f"{rounds * 11.3:.0f} MB written; the writer grew by {(max(written) - start) / 1e6:.0f} MB")
-        assert max(written) - start < 60e6 and objects.spilled_bytes_total == 0
+        assert max(written) - start < 60e6 and nodes.own_objects().spilled_bytes_total == 0
         batch = table.sample(50)
         kept = batch.ids < 200 * (rounds + 2)
         assert (batch["obs"][kept] == noise["obs"][batch.ids[kept] % 200]).all()

@@ -29,12 +29,13 @@ class Drawer:
 
     def draw(self, query: Query, count: int, beta: float) -> Batch:
         shards, points = self._shards, self._generator.random(count)
-        drawn: dict[int, Drawn] = {}
-        while not drawn:
-            live, masses = shards.live(), np.zeros(len(shards))
+
+        def guess(live: list[int]) -> dict[int, tuple[Any, ...]]:
+            masses = np.zeros(len(shards))
             masses[live] = self._masses.get(query.window, masses)[live]
-            guesses = np.bincount(_pick(points, masses), minlength=len(shards))
-            drawn = self._ask(query, {shard: guesses[shard] for shard in live})
+            return self._requests(query, live, np.bincount(_pick(points, masses), minlength=len(shards)))
+
+        drawn: dict[int, Drawn] = shards.insist("draw", guess)
         masses = np.array([drawn[shard].mass if shard in drawn else 0 for shard in range(len(shards))], float)
         if len(self._masses) > _MAX_SHAPES:
             self._masses.clear()
@@ -51,12 +52,11 @@ class Drawer:
             owed = np.bincount(sources, minlength=len(shards)) - held
             if not (debtors := np.flatnonzero(owed > 0).tolist()):
                 return self._assemble(parts, sources, query, beta)
-            drawn = self._ask(query, {shard: owed[shard] for shard in debtors})
+            drawn = shards.ask("draw", self._requests(query, debtors, owed))
             masses[[shard for shard in debtors if shard not in drawn or not drawn[shard].mass]] = 0
 
-    def _ask(self, query: Query, counts: dict[int, Any]) -> dict[int, Drawn]:
-        nearby = self._shards.nearby
-        return self._shards.ask("draw", {shard: (query, int(n), shard not in nearby) for shard, n in counts.items()})
+    def _requests(self, query: Query, shards: list[int], counts: Array) -> dict[int, tuple[Any, ...]]:
+        return {shard: (query, int(counts[shard]), shard not in self._shards.nearby) for shard in shards}
 
     def _assemble(self, parts: list[tuple[int, Drawn, int]], sources: Array, query: Query, beta: float) -> Batch:
         columns, attributes = [], []

@@ -211,4 +211,5 @@ def _deliver_the_rest() -> None:
     for outbox in list(_outboxes):
         if outbox._shards.is_connected():
             with contextlib.suppress(StepwellError):
+                outbox.cut_all()
                 outbox.settle(strict=False)

@@ -135,7 +135,8 @@ class Shard:
     def _apply(self, message: Write, done: int, streams: set[int]) -> None:
         ring, start = self._table._writable().ring, 0
         count = message.operations[-1][2] if message.operations else 0
-        columns = _wire.unpack([(message.columns, np.arange(count))], count)
+        framed = {name: column for name, column in message.columns.items() if isinstance(column, _wire.Framed)}
+        columns: dict[str, Any] = message.columns | _wire.unpack([(framed, np.arange(count))], count)
         if (priorities := message.priorities) is not None:
             priorities = np.where(priorities < 0, np.maximum(-priorities, self._top_priority), priorities)
         for kind, numbers, stop in message.operations:

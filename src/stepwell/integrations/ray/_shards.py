@@ -10,11 +10,11 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ActorDiedError, ActorUnschedulableError, RayError, RayTaskError
 
 from stepwell._errors import StepwellError, UsageError, warn
 from stepwell.integrations.ray import _placement
@@ -91,11 +91,17 @@ class Shards:
         self.report()
         return answers
 
-    def ask_all(self, call: str, *arguments: Any, timeout: float | None = None) -> dict[int, Any]:
-        answers: dict[int, Any] = {}
-        while not answers:
-            answers = self.ask(call, dict.fromkeys(self.live(), arguments), timeout)
-        return answers
+    def ask_all(self, call: str, *arguments: Any) -> dict[int, Any]:
+        return self.insist(call, lambda live: dict.fromkeys(live, arguments))
+
+    def insist(self, call: str, arguments: Callable[[list[int]], Mapping[int, tuple[Any, ...]]]) -> dict[int, Any]:
+        """Gets at least one answer. `arguments` says whom to ask what, given the shards that are up."""
+        for _ in range(2):
+            if answers := self.ask(call, arguments(self.live())):
+                return answers
+        raise Unavailable(
+            f"{self.where}: no shard has answered in {self.timeout:g} s. If they are up, raise `timeout`."
+        )
 
     def explain(self, shard: int, error: BaseException) -> BaseException | None:
         """The shard's own error, or None if it is down."""
@@ -122,7 +128,7 @@ class Shards:
     def is_lost(self, shard: int) -> bool:
         """Whether Ray will never restart it."""
         ping = self._down.get(shard)
-        return bool(ping and ping.done() and ping.exception() and not isinstance(ping.exception(), RayTaskError))
+        return bool(ping and ping.done() and isinstance(ping.exception(), ActorDiedError | ActorUnschedulableError))
 
     def down(self) -> list[int]:
         return [shard for shard in list(self._down) if self.is_down(shard)]

@@ -118,10 +118,7 @@ class Writer:
     def _agree(self, fields: schema.Fields) -> None:
         """Of two writers that begin at once, the first shard picks one."""
         warn_of_done(fields, self._shards.where)
-        answers: dict[int, str] = {}
-        while not answers:
-            answers = self._shards.ask("agree", {self._shards.live()[0]: (schema.to_text(fields),)})
-        (text,) = answers.values()
+        (text,) = self._shards.insist("agree", lambda live: {live[0]: (schema.to_text(fields),)}).values()
         self._shards.ask_all("agree", text)
         self.fields = schema.from_text(text)
 
