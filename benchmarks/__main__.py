@@ -5,11 +5,12 @@ import logging
 import subprocess
 import sys
 
-from benchmarks import adding, checkpoints, cold, doctor, sampling, sharded, sizes, vector_env, windows
+from benchmarks import adding, checkpoints, cold, doctor, million, sampling, sharded, sizes, vector_env, windows
 
 SECTIONS = {
     "sizes": sizes.run,
     "pixels": sampling.pixels,
+    "million": million.run,
     "cold": cold.run,
     "vectors": sampling.vectors,
     "tables": sampling.tables,
