@@ -58,6 +58,15 @@ def test_attributes_methods_and_options_reach_the_chosen_envs(start):
         envs.get_attr("name", 3)
 
 
+def test_dict_actions_come_one_for_each_env(start):
+    space = gymnasium.spaces.Dict(push=gymnasium.spaces.Tuple([Counting.action_space] * 2))
+    envs = start(VecEnv, [lambda: gymnasium.wrappers.TransformAction(Counting(), lambda a: a["push"][1], space)] * 2)
+    envs.reset()
+    assert envs.step([{"push": (0, 256)}, {"push": (0, 512)}])[1].tolist() == [1.25, 1.5]
+    with pytest.raises(stepwell.StepwellError, match="for each env"):
+        envs.step([1, 2])
+
+
 def test_images_are_tiled_as_sb3_does(start):
     env_fns = [partial(gymnasium.make, "CartPole-v1", render_mode="rgb_array")] * 2
     both = start(VecEnv, env_fns), start(SubprocVecEnv, env_fns)

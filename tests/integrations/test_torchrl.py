@@ -24,7 +24,7 @@ class Pair:
 KINDS = {
     "tensordict": lambda data: data,
     "tensor": lambda data: data["pixels"],
-    "pytree": lambda data: {"a/b": (data["action"], [data["t"]]), "next": {"a/b": data["half"]}},
+    "pytree": lambda data: {"a/b": (data["action"], [data["t"]]), "next": {"a/b": data["half"]}, 7: data["t"]},
     "tensorclass": lambda data: Pair(data["action"], data["t"], batch_size=data.batch_size),
 }
 SAMPLERS = {
@@ -118,6 +118,16 @@ def test_a_new_key_is_zero_in_earlier_steps_and_a_missing_one_is_named():
     assert_same(buffer[:]["pixels"], steps(0, 8)["pixels"])
 
 
+def test_text_comes_back_and_stays_through_an_edit_of_the_rest():
+    buffer, _ = pair()
+    buffer.extend(steps(0, 2).set("task", "lift")), buffer.add(steps(2, 1)[0].set("task", "drop é"))
+    buffer[1] = buffer[1].set("t", torch.tensor(9))
+    assert (buffer[2]["task"], list(buffer[torch.tensor([2, 0])]["task"])) == ("drop é", ["drop é", "lift"])
+    assert (list(buffer[:]["task"]), buffer[:]["t"].tolist()) == (["lift", "lift", "drop é"], [0, 9, 2])
+    with pytest.raises(stepwell.FieldError, match="text field can't be mutable"):
+        buffer[1] = buffer[1].set("task", "other")
+
+
 def resume_by_dumps(buffer, fresh, folder):
     buffer.dumps(folder)
     return lambda: fresh.loads(folder) or fresh
@@ -187,7 +197,7 @@ def test_a_worker_writes_the_first_steps_and_follows_an_edit(method, monkeypatch
     [
         ("data/action: expected each step to be a tensor", {"action": torch.zeros(3, 5)}),
         ("next_data: expected each step to be a TensorDict", {"next": torch.zeros(3)}),
-        ("data/note: Storage holds dense tensors", {"note": object()}),
+        ("data/note: Storage holds tensors", {"note": object()}),
     ],
 )
 def test_a_refused_write_changes_nothing_not_even_the_writers_cursor(words, change):
@@ -206,7 +216,7 @@ def test_what_is_not_supported_is_named(tmp_path):
     buffer.extend(steps(0, 5)), model.extend(steps(0, 5)), model.dumps(tmp_path)
     for words, call in {
         "ndim=2": lambda: Storage(9, ndim=2),
-        "'compilable'": lambda: Storage(9, compilable=True),
+        "compilable=True": lambda: Storage(9, compilable=True),
         "MaxValueWriter": lambda: stock.ReplayBuffer(storage=small, writer=stock.TensorDictMaxValueWriter("t")),
         "ConsumingSampler": lambda: stock.ReplayBuffer(storage=Storage(3), consume_after_n_samples=1),
         "FlatStorage": lambda: stock.ReplayBuffer(storage=Storage(3), checkpointer=stock.FlatStorageCheckpointer()),

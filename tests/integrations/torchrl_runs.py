@@ -4,6 +4,7 @@ TorchRL 0.15.0's compiled priority tree shares a library with an autograd functi
 Nothing here calls that function, so binding symbols on first use loads the real tree. That takes a process of its own.
 """
 
+# ruff: noqa: E402
 import hashlib
 import json
 import os

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common import vec_env as stock
 
+from stepwell._collect import spaces
 from stepwell._collect.workers import settings
 from stepwell._collect.workers.failures import Refused, WrongType
 from stepwell._collect.workers.fleet import Fleet
@@ -59,6 +60,13 @@ class VecEnv(stock.VecEnv):
         return observations
 
     def step_async(self, actions: Any) -> None:
+        """Takes an action for each env, also where the space is a Dict or a Tuple."""
+        space = self.action_space
+        if not spaces.is_fixed(space):
+            try:
+                actions = spaces.build(space, (_column(actions, *leaf) for leaf in spaces.leaves(space)))
+            except (LookupError, TypeError, ValueError):
+                raise WrongType(f"expected a value of {space} for each env, got {actions!r:.80}.") from None
         self._fleet.step_async(actions)
 
     def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
@@ -111,3 +119,8 @@ class VecEnv(stock.VecEnv):
         chosen = (given % count).tolist()
         results = self._fleet.apply(dict.fromkeys(chosen, call), name, remember)
         return [results[index] for index in chosen]
+
+
+def _column(actions: Any, path: spaces.Path, leaf: spaces.Space) -> Any:
+    values = [spaces.pick(action, path) for action in actions]
+    return values if spaces.is_fixed(leaf) else spaces.stack(leaf, values)

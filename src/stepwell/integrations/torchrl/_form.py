@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 import torch
@@ -17,15 +17,12 @@ from tensordict import TensorDict, is_tensor_collection, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from stepwell._errors import FieldError, UsageError
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field
 from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations.torchrl._leaves import Form, is_text
 
-Form = dict[str, Any]
-Tensors = dict[str, torch.Tensor]
+Tensors = dict[str, Any]  # or for text, lists
 
 _CONTAINERS: dict[type, str] = {dict: "dict", list: "list", tuple: "tuple"}
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _tensorclasses: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
@@ -43,32 +40,49 @@ def _describe(data: Any, name: str, lead: int, tensors: Tensors) -> Form:
             raise FieldError(f"{name}: expected a leading axis with a row for each step, got a scalar.")
         tensors[name] = data if lead else data[None]
         return {"field": name, "dtype": str(data.dtype).removeprefix("torch."), "shape": list(data.shape[lead:])}
+    if is_non_tensor(data):
+        tensors[name] = texts = data.tolist() if lead else [data.tolist()]
+        if not all(isinstance(text, str) for text in texts):
+            raise Unsupported(f"{name}: Storage holds tensors, or one str a step, got {texts!r:.60}. Encode it.")
+        return {"field": name, "dtype": "str", "shape": []}
     form: Form
-    if is_tensor_collection(data) and not is_non_tensor(data):
+    if is_tensor_collection(data):
         form = {"kind": "TensorDict", "shape": list(data.batch_size[lead:]), "names": data.names[lead:]}
         if is_tensorclass(data):
             form["kind"] = f"{type(data).__module__}:{type(data).__qualname__}"
             _tensorclasses[form["kind"]], data = type(data), data._tensordict
-    elif type(data) in _CONTAINERS or (isinstance(data, Mapping) and not is_non_tensor(data)):
+    elif type(data) in _CONTAINERS or isinstance(data, Mapping):
         form = {"kind": _CONTAINERS.get(type(data), "dict")}
-        data = data if isinstance(data, Mapping) else {str(at): part for at, part in enumerate(data)}
+        data = data if isinstance(data, Mapping) else dict(enumerate(data))
     else:
         raise Unsupported(f"{name}: Storage holds dense tensors, got {type(data).__name__}. Exclude or encode it.")
-    form["items"] = {key: _describe(part, _field_name(name, key), lead, tensors) for key, part in data.items()}
+    try:
+        parts = {_label(name, key): part for key, part in data.items()}
+    except RuntimeError as error:
+        raise Unsupported(f"{name}: every step must have the same shapes. {error!s:.200}") from None
+    form["items"] = {label: _describe(part, _field_name(name, label), lead, tensors) for label, part in parts.items()}
     return form
 
 
-def _field_name(parent: str, key: Any) -> str:
+def _label(parent: str, key: Any) -> str:
+    """A key as a part of a field's name. No quoted str has a "#"."""
+    if not isinstance(key, str | int):
+        raise Unsupported(f"{parent}: Storage needs keys that are str or int, got {key!r:.60}.")
+    return quote(key, safe="") if isinstance(key, str) else f"#{key:d}"
+
+
+def _key(label: str) -> Any:
+    return int(label[1:]) if label.startswith("#") else unquote(label)
+
+
+def _field_name(parent: str, label: str) -> str:
     """`("next", "pixels")` is `next_data/pixels`, which a table stores once with the following `data/pixels`."""
-    if not isinstance(key, str):
-        raise Unsupported(f"{parent}: Storage needs keys that are str, got {key!r:.60}.")
-    return "next_data" if (parent, key) == ("data", "next") else f"{parent}/{quote(key, safe='')}"
+    return "next_data" if (parent, label) == ("data", "next") else f"{parent}/{label}"
 
 
 def merge(stored: Form, given: Form, name: str = "data") -> Form:
     """`stored`, with the keys that only `given` has."""
-    if (stored.get("kind"), stored.get("shape")) != (given.get("kind"), given.get("shape")):
-        wanted, got = (f"a {form.get('kind', 'tensor')} {form.get('shape', '')}".strip() for form in (stored, given))
+    if (wanted := _show(stored)) != (got := _show(given)):
         raise FieldError(f"{name}: expected each step to be {wanted}, got {got}.")
     if "field" in stored:
         return stored
@@ -76,6 +90,10 @@ def merge(stored: Form, given: Form, name: str = "data") -> Form:
     for key, part in given["items"].items():
         items[key] = merge(items[key], part, _field_name(name, key)) if key in items else part
     return stored | {"items": items}
+
+
+def _show(form: Form) -> str:
+    return "a str" if is_text(form) else f"a {form.get('kind', 'tensor')} {form.get('shape', '')}".strip()
 
 
 def leaves(form: Form) -> Iterator[Form]:
@@ -89,7 +107,8 @@ def put_together(form: Form, get: Callable[[Form], Any], axes: tuple[int, ...], 
     """`get(leaf)` gives a tensor `[*axes, ...]`."""
     if "field" in form:
         return get(form)
-    kind, items = form["kind"], {key: put_together(part, get, axes, device) for key, part in form["items"].items()}
+    kind = form["kind"]
+    items = {_key(label): put_together(part, get, axes, device) for label, part in form["items"].items()}
     if kind in _CONTAINERS.values():
         return items if kind == "dict" else (list if kind == "list" else tuple)(items.values())
     names = [None] * len(axes) + form["names"] if any(form["names"]) else None
@@ -108,28 +127,3 @@ def _tensorclass(kind: str) -> Any:
 
 def _member(holder: Any, name: str) -> Any:
     return getattr(holder, "__dict__", {}).get(name)
-
-
-@functools.cache
-def _dtypes(name: str) -> tuple[torch.dtype, torch.dtype]:
-    """The dtype, and the one that it is stored as: its bits, if NumPy lacks it, as it does bfloat16."""
-    dtype: torch.dtype = vars(torch)[name]
-    return dtype, dtype if name in np.sctypeDict else _BITS[dtype.itemsize]
-
-
-def dtype_of(leaf: Form) -> torch.dtype:
-    return _dtypes(leaf["dtype"])[0]
-
-
-def field_of(leaf: Form) -> Field:
-    return Field(leaf["shape"], _dtypes(leaf["dtype"])[1])
-
-
-def to_array(leaf: Form, tensor: torch.Tensor) -> Array:
-    """Casts as assigning to a tensor would."""
-    dtype, stored = _dtypes(leaf["dtype"])
-    return tensor.detach().to("cpu", dtype).resolve_conj().resolve_neg().view(stored).numpy()
-
-
-def to_tensor(leaf: Form, array: Array, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(array).view(dtype_of(leaf)).to(device)

@@ -11,8 +11,9 @@ from stepwell._fields.convert import Array
 from stepwell._fields.names import some
 from stepwell.integrations._refusals import BadState
 from stepwell.integrations._ring import Ring
-from stepwell.integrations.torchrl import _form
-from stepwell.integrations.torchrl._form import Form, Tensors
+from stepwell.integrations.torchrl import _form, _leaves
+from stepwell.integrations.torchrl._form import Tensors
+from stepwell.integrations.torchrl._leaves import Form
 
 
 def form_of(ring: Ring) -> Form:
@@ -22,9 +23,22 @@ def form_of(ring: Ring) -> Form:
     return form
 
 
-def read(ring: Ring, slots: Array, device: torch.device) -> Any:
-    form, arrays = form_of(ring), ring.read(slots)
-    return _form.put_together(form, lambda at: _form.to_tensor(at, arrays[at["field"]], device), slots.shape, device)
+def read(ring: Ring, slots: Array, device: torch.device, part: Form | None = None) -> Any:
+    """Whole steps, or one part of their form."""
+    form = part or form_of(ring)
+    columns = _read(ring, slots.reshape(-1), [leaf["field"] for leaf in _form.leaves(form)])
+
+    def value(leaf: Form) -> Any:
+        column = columns[leaf["field"]]
+        if _leaves.is_text(leaf):
+            return _leaves.to_texts(column, slots.shape)
+        return _leaves.to_tensor(leaf, column.reshape(slots.shape + column.shape[1:]), device)
+
+    return _form.put_together(form, value, slots.shape, device)
+
+
+def _read(ring: Ring, slots: Array, names: list[str]) -> Mapping[str, Any]:
+    return ring.read(slots, names) if len(slots) else _zeros({name: ring.table.fields[name] for name in names}, 0)
 
 
 def append(ring: Ring, given: Form, tensors: Tensors, count: int) -> None:
@@ -36,9 +50,13 @@ def append(ring: Ring, given: Form, tensors: Tensors, count: int) -> None:
 
 def edit(ring: Ring, slots: Array, columns: Mapping[str, Array]) -> None:
     """Writes only the fields that differ, since one that is edited is stored uncompressed from then on."""
-    before = ring.read(slots, list(columns))
-    if changed := {name: after for name, after in columns.items() if after.tobytes() != before[name].tobytes()}:
+    before = _read(ring, slots, list(columns))
+    if changed := {name: after for name, after in columns.items() if _bits(after) != _bits(before[name])}:
         ring.write(slots, changed)
+
+
+def _bits(column: Any) -> Any:
+    return column if isinstance(column, list) else column.tobytes()
 
 
 def overwrite(ring: Ring, slots: Array, given: Form, tensors: Tensors) -> None:
@@ -53,7 +71,7 @@ def _columns(ring: Ring, given: Form, tensors: Tensors, count: int) -> dict[str,
             raise FieldError(f"{name}: expected {count} steps, one for each index, got {len(tensor)}.")
     form = given if given == ring.notes.get("form") else _widen(ring, given)
     leaves = (leaf for leaf in _form.leaves(form) if leaf["field"] in tensors)
-    return {leaf["field"]: _form.to_array(leaf, tensors[leaf["field"]]) for leaf in leaves}
+    return {leaf["field"]: _leaves.to_array(leaf, tensors[leaf["field"]]) for leaf in leaves}
 
 
 def _widen(ring: Ring, given: Form) -> Form:
@@ -61,7 +79,9 @@ def _widen(ring: Ring, given: Form) -> Form:
     table = ring.writable
     with table._backing.engine.locked:
         form = _form.merge(ring.notes.get("form", given), given)
-        new = {leaf["field"]: _form.field_of(leaf) for leaf in _form.leaves(form) if leaf["field"] not in table.fields}
+        new = {
+            leaf["field"]: _leaves.field_of(leaf) for leaf in _form.leaves(form) if leaf["field"] not in table.fields
+        }
         if new and table.fields:
             ring.rebuild(new, lambda slots: _zeros(new, len(slots)))
         elif new:
@@ -70,5 +90,8 @@ def _widen(ring: Ring, given: Form) -> Form:
     return form
 
 
-def _zeros(fields: Mapping[str, Any], count: int) -> dict[str, Array]:
-    return {name: np.zeros((count, *field.shape), field.dtype) for name, field in fields.items()}
+def _zeros(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
+    return {
+        name: [""] * count if field.dtype is str else np.zeros((count, *field.shape), field.dtype)
+        for name, field in fields.items()
+    }

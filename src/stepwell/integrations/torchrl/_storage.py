@@ -9,17 +9,26 @@ from torch.utils._pytree import tree_map
 from torchrl.data.replay_buffers import storages as stock
 from torchrl.data.replay_buffers.storages.tensor import _flip_list
 
-from stepwell._errors import FieldError, UsageError
+from stepwell._errors import UsageError
 from stepwell._fields import arguments
 from stepwell._fields.convert import Array
-from stepwell._fields.names import some
-from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations._refusals import BadState, Unsupported
 from stepwell.integrations._ring import Ring
 from stepwell.integrations._saving import on_loan
 from stepwell.integrations._stores import StoreLike
-from stepwell.integrations.torchrl import _checkpoints, _form, _steps, _writers
+from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _steps, _writers
 from stepwell.integrations.torchrl._checkpoints import Checkpointer
 from stepwell.integrations.torchrl._views import View, pick
+
+# TorchRL's other options, with the values that ask for what a Storage does anyway.
+_AS_IT_IS = {
+    "shared_init": (False, True),
+    "existsok": (False, True),
+    "auto_cleanup": (None, True),
+    "cleanup_memmap": (True,),
+    "compilable": (False,),
+    "consolidated": (False,),
+}
 
 
 class Storage(stock.TensorStorage):
@@ -28,14 +37,13 @@ class Storage(stock.TensorStorage):
     Args:
         scratch_dir: The storages with the same directory share a store there.
         device: Where the tensors that it returns are.
-        shared_init: Makes no difference: any process can write the first step.
         store: A `stepwell.Store` or its path, in place of `scratch_dir` or the temporary one.
         name: Keeps the steps in the table of that name, and resumes it if it exists.
     """
 
     _default_checkpointer = Checkpointer
     _generator: Any = None
-    shared_init = True
+    shared_init = True  # Any process can write the first step.
 
     def __init__(
         self,
@@ -44,22 +52,22 @@ class Storage(stock.TensorStorage):
         scratch_dir: Any = None,
         device: Any = "cpu",
         ndim: int = 1,
-        shared_init: bool = True,
         store: StoreLike = None,
         name: str | None = None,
         **others: Any,
     ) -> None:
         if ndim != 1:
             raise Unsupported(f"Storage has one dimension, got ndim={ndim}. Extend it with `data.reshape(-1)`.")
-        if asked := [option for option, value in others.items() if value]:
-            raise Unsupported(f"Storage doesn't support {some(asked)}.")
+        for option, value in others.items():
+            if value not in _AS_IT_IS.get(option, ()):
+                raise Unsupported(f"Storage doesn't support {option}={value!r:.60}.")
         if device == "auto":
             raise Unsupported("Storage doesn't support device='auto'. Name the device that samples should be on.")
         # Not the parent's constructor, which expects tensors that hold everything.
         stock.Storage.__init__(self, arguments.whole(max_size, "max_size", 1))
         self.device = torch.empty(0, device=device or "cpu").device
         self._held = Ring.open(self.max_size, store=store, directory=scratch_dir, name=name, shared=True)
-        self._note_contents()
+        self._find_seam()
 
     @property
     def _ring(self) -> Ring:
@@ -161,7 +169,8 @@ class Storage(stock.TensorStorage):
 
     def _empty(self) -> None:
         self._ring.clear()
-        self._note_contents()
+        self._find_seam()
+        self._bump_mutation_revision()
 
     def _content_devices(self) -> Any:
         return {self.device}
@@ -173,8 +182,12 @@ class Storage(stock.TensorStorage):
         return True
 
     def _view(self, slots: range) -> Any:
-        form = _steps.form_of(self._ring)
-        return _form.put_together(form, lambda leaf: View.of(self, leaf, slots), (len(slots),), self.device)
+        def column(leaf: _leaves.Form) -> Any:
+            if _leaves.is_text(leaf):
+                return _steps.read(self._ring, np.array(slots, int), self.device, leaf)
+            return View.of(self, leaf, slots)
+
+        return _form.put_together(_steps.form_of(self._ring), column, (len(slots),), self.device)
 
     def _slots(self, index: Any, appending: bool) -> Array:
         index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
@@ -189,13 +202,13 @@ class Storage(stock.TensorStorage):
         if (loaded.capacity, loaded.notes["shared"]) != (self.max_size, True):
             raise UsageError(f"expected a saved Storage with max_size {self.max_size}, got one of {loaded.capacity}.")
         self._ring.replace(loaded)
-        self._note_contents()
+        self._find_seam()
+        self._bump_mutation_revision()
 
-    def _note_contents(self) -> None:
-        """Samplers find the write seam by the last cursor, and drop their caches when the revision changes."""
+    def _find_seam(self) -> None:
+        """Tells the samplers where the newest step meets the oldest."""
         ring = self._ring
         self._set_last_cursor((ring.cursor - 1) % self.max_size if ring.added else None)
-        self._bump_mutation_revision()
 
 
 def _stacked(data: Any) -> Any:
@@ -203,4 +216,6 @@ def _stacked(data: Any) -> Any:
     try:
         return _flip_list(data) if isinstance(data, list) else data
     except (RuntimeError, TypeError, ValueError) as error:
-        raise FieldError(f"can't stack this list of steps ({error!s:.200}). For one tree, pass a tuple.") from None
+        raise BadState(
+            f"Stacking the elements of the list resulted in an error ({error!s:.200}). For one tree, pass a tuple."
+        ) from None

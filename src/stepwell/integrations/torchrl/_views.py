@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from stepwell._fields import convert
 from stepwell._fields.convert import Array
 from stepwell.integrations._refusals import BadIndex
-from stepwell.integrations.torchrl import _form, _steps
+from stepwell.integrations.torchrl import _leaves, _steps
 
 if TYPE_CHECKING:
     from stepwell.integrations.torchrl._storage import Storage
@@ -43,13 +43,13 @@ class View(torch.Tensor):
     """
 
     _owner: Storage
-    _leaf: _form.Form
+    _leaf: _leaves.Form
     _slots: range
 
     @classmethod
-    def of(cls, owner: Storage, leaf: _form.Form, slots: range) -> View:
+    def of(cls, owner: Storage, leaf: _leaves.Form, slots: range) -> View:
         shape = (len(slots), *leaf["shape"])
-        view: View = cls._make_wrapper_subclass(cls, shape, dtype=_form.dtype_of(leaf), device=owner.device)
+        view: View = cls._make_wrapper_subclass(cls, shape, dtype=_leaves.dtype_of(leaf), device=owner.device)
         view._owner, view._leaf, view._slots = owner, leaf, slots
         return view
 
@@ -95,10 +95,10 @@ class View(torch.Tensor):
         name = self._leaf["field"]
         # An inference tensor wouldn't count its edits.
         with torch.inference_mode(False):
-            return _form.to_tensor(self._leaf, self._owner._ring.read(slots, [name])[name], self._owner.device)
+            return _leaves.to_tensor(self._leaf, self._owner._ring.read(slots, [name])[name], self._owner.device)
 
     def _write(self, slots: Array, values: torch.Tensor) -> None:
-        _steps.edit(self._owner._ring, slots, {self._leaf["field"]: _form.to_array(self._leaf, values)})
+        _steps.edit(self._owner._ring, slots, {self._leaf["field"]: _leaves.to_array(self._leaf, values)})
         self._owner._bump_mutation_revision()
 
 
