@@ -5,7 +5,19 @@ import logging
 import subprocess
 import sys
 
-from benchmarks import adding, checkpoints, cold, doctor, million, sampling, sharded, sizes, vector_env, windows
+from benchmarks import (
+    adding,
+    checkpoints,
+    cold,
+    doctor,
+    million,
+    sampling,
+    sb3_pong,
+    sharded,
+    sizes,
+    vector_env,
+    windows,
+)
 
 SECTIONS = {
     "sizes": sizes.run,
@@ -23,6 +35,7 @@ SECTIONS = {
     "reopening": checkpoints.reopening,
     "cartpoles": vector_env.cartpoles,
     "pongs": vector_env.pongs,
+    "sb3": sb3_pong.run,
     "doctor": doctor.run,
     "sharded": sharded.run,
 }
