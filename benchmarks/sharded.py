@@ -23,7 +23,7 @@ from benchmarks.measure import Row, in_turns, scratch
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.ray import confined, start_cluster
 
-CAPACITY, EACH_GAME, CHUNK, BATCH = 10_000, 500, 100, 256
+CAPACITY, EACH_GAME, CHUNK, BATCH = 5000, 300, 100, 256
 PLACES = {"near": "on the same node", "far": "on another node"}
 
 
@@ -50,7 +50,7 @@ def _measure(place: str, folder: Path) -> dict[str, Any]:
     games = [atari(game, 2000).rows(np.arange(1000, 1000 + EACH_GAME)) for game in FIVE_GAMES]
     chunks = [rows(game, slice(at, at + CHUNK)) for game in games for at in range(0, EACH_GAME, CHUNK)]
     tensors = [TensorDict({name: torch.from_numpy(value) for name, value in c.items()}, CHUNK) for c in chunks]
-    steps = [rows(game, at) for game in games for at in range(40)]
+    steps = [rows(game, at) for game in games for at in range(20)]
     # A view would be pickled with all of its chunk.
     singles = [TensorDict({name: torch.tensor(value) for name, value in step.items()}, ()) for step in steps]
 
@@ -60,7 +60,7 @@ def _measure(place: str, folder: Path) -> dict[str, Any]:
         ray.init(num_cpus=2, object_store_memory=500 << 20, include_dashboard=False, log_to_driver=False)
     theirs = RayReplayBuffer(storage=functools.partial(LazyTensorStorage, CAPACITY), ray_init_config={})
     with ShardedTable("replay", path=folder, shards=1, capacity=CAPACITY) as ours:
-        for _ in range(CAPACITY // (CHUNK * len(chunks))):
+        for _ in range(-(-CAPACITY // (CHUNK * len(chunks)))):
             _write(ours, "extend", chunks), _write(theirs, "extend", tensors)
         return {
             f"extend by {CHUNK}": _compare(
@@ -69,7 +69,7 @@ def _measure(place: str, folder: Path) -> dict[str, Any]:
             "add one step": _compare(
                 len(steps), lambda: _write(ours, "add", steps), lambda: _write(theirs, "add", singles)
             ),
-            f"sample {BATCH}": _compare(BATCH, lambda: ours.sample(BATCH).torch(), lambda: theirs.sample(BATCH), 5),
+            f"sample {BATCH}": _compare(BATCH, lambda: ours.sample(BATCH).torch(), lambda: theirs.sample(BATCH), 4),
         }
 
 

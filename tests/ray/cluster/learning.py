@@ -1,6 +1,7 @@
-"""The Ape-X example. The long form runs it to its goal, and also without a cluster."""
+"""The manual's code, and the Ape-X example. The long form runs that to its goal, and also without a cluster."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,13 @@ def run(address, path):
     assert result.returncode == 0, result.stderr
     print(result.stdout)
     return summary(result.stdout)
+
+
+def test_the_manuals_code_runs(nodes, tmp_path):
+    (code,) = re.findall(r"^```python\n(.*?)^```", (EXAMPLES.parent / "docs/ray.md").read_text(), re.S | re.M)
+    env = os.environ | {"RAY_ADDRESS": nodes.cluster.address}
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "1000 (256, 4)\n" in result.stdout, result.stderr
 
 
 def test_apex_learns_cartpole(nodes, tmp_path):
