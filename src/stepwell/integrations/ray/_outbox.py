@@ -18,7 +18,7 @@ from stepwell._errors import StepwellError, UsageError
 from stepwell._fields import schema
 from stepwell._fields.convert import Array
 from stepwell.integrations.ray._messages import CUT, LEASE, Write
-from stepwell.integrations.ray._parcel import Parcel, Slip
+from stepwell.integrations.ray._parcel import Contents, Parcel, Slip
 from stepwell.integrations.ray._shards import POLL, Shards, Unavailable
 from stepwell.integrations.ray._wire import Packer
 
@@ -35,10 +35,10 @@ class _Lane:
         self.shard, self.number = shard, 0
         self.parcels: collections.deque[Parcel] = collections.deque()
         self.streams: set[int] = set()  # that the shard has open, or will have
-        self.message: Write | None = None
         self.reply: concurrent.futures.Future[Any] | None = None
         self.sent = time.monotonic()
-        self.error: BaseException | None = None
+        self.has_failed = False  # its first parcel's last attempt
+        self.error: BaseException | None = None  # of that attempt, if it was the shard's own
 
 
 class Outbox:
@@ -162,43 +162,50 @@ class Outbox:
     def _tend(self, lane: _Lane) -> float:
         """Returns the seconds until the lane next needs looking after."""
         now, shards = time.monotonic(), self._shards
-        if lane.reply and not lane.reply.done():
-            if shards.is_down(lane.shard):
-                lane.sent = now
-            elif now - lane.sent > shards.timeout:
-                shards.give_up(lane.shard, f"it hasn't answered for {shards.timeout:g} s")
-            return min(_RETRY, shards.timeout / 4)
-        if lane.reply:
+        if lane.reply and lane.reply.done():
             self._receive(lane, lane.reply)
-            self._wake.put(None)
+        if not lane.reply:
+            return self._send(lane, now)
+        if shards.is_down(lane.shard):
+            lane.sent = now
+        elif now - lane.sent > shards.timeout:
+            shards.give_up(lane.shard, f"it hasn't answered for {shards.timeout:g} s")
+        # The next parcel is packed while the shard works on this one.
+        if len(lane.parcels) > 1 and lane.parcels[1].is_full:
+            self._pack(lane.parcels[1])
+        return min(_RETRY, shards.timeout / 4)
+
+    def _send(self, lane: _Lane, now: float) -> float:
         with self._changed:
             if not lane.parcels and lane.streams and now - lane.sent > LEASE / 8:
                 self._open_parcel(lane, for_rows=False)
-            if not lane.parcels or shards.is_lost(lane.shard):
+            if not lane.parcels or self._shards.is_lost(lane.shard):
                 return 1
             parcel = lane.parcels[0]
-            due = (
-                lane.sent + _RETRY if lane.message else parcel.born + _LINGER * (parcel.is_open and not parcel.is_full)
-            )
-            if due > now:
+            due = parcel.born + _LINGER if parcel.is_open and not parcel.is_full else now
+            if (due := lane.sent + _RETRY if lane.has_failed else due) > now:
                 return due - now
+        contents = self._pack(parcel)
+        message = Write(self._writer, lane.number, self._text, parcel.operations, *contents)
+        reply = lane.reply = self._shards.send(lane.shard, "write", message).future()
+        lane.sent = time.monotonic()
+        reply.add_done_callback(self._wake.put)
+        return 0
+
+    def _pack(self, parcel: Parcel) -> Contents:
+        with self._changed:
             parcel.is_open = False
-        if not lane.message:
-            lane.number += 1
-            contents = parcel.contents(None if lane.shard in shards.nearby else self._packer)
-            lane.message = Write(self._writer, lane.number, self._text, parcel.operations, *contents)
-        lane.reply, lane.sent = shards.send(lane.shard, "write", lane.message).future(), time.monotonic()
-        lane.reply.add_done_callback(self._wake.put)
-        return min(_RETRY, shards.timeout / 4)
+        return parcel.contents(None if parcel.slip.shard in self._shards.nearby else self._packer)
 
     def _receive(self, lane: _Lane, reply: concurrent.futures.Future[Any]) -> None:
         failure = reply.exception()
         error = failure and self._shards.explain(lane.shard, failure)
         with self._changed:
-            lane.reply, lane.error = None, error
+            lane.reply, lane.has_failed, lane.error = None, bool(failure), error
             if not failure:
                 ids = np.concatenate([np.arange(*span) for span in self._shards.read(lane.shard, reply.result())])
-                lane.parcels.popleft().slip.ids, lane.message = ids * len(self._shards) + lane.shard, None
+                lane.parcels.popleft().slip.ids = ids * len(self._shards) + lane.shard
+                lane.number += 1
             self._changed.notify_all()
 
 

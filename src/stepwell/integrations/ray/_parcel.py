@@ -1,10 +1,9 @@
-"""The writes that go to a shard as one message, and the ids that they will get."""
+"""The writes that go to a shard as one message."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from stepwell._fields.convert import Array
 from stepwell._fields.field import fixed_size, is_ragged
@@ -12,6 +11,8 @@ from stepwell._fields.schema import Fields
 from stepwell.integrations.ray import _spares
 from stepwell.integrations.ray._messages import ACROSS, RUN, Operation
 from stepwell.integrations.ray._wire import Column, Packer
+
+Contents = tuple[dict[str, Column], Array | None]
 
 _MAX_ROWS = 8192
 # What a row and a ragged value take besides their bytes.
@@ -35,6 +36,7 @@ class Parcel:
         self._capacity = max(1, min(_MAX_ROWS, limit // self._row_bytes))
         self._columns: list[Any] = []
         self._priorities: Array | None = None
+        self._contents: Contents = ({}, None)
 
     def __len__(self) -> int:
         return self.operations[-1][2] if self.operations else 0
@@ -68,14 +70,16 @@ class Parcel:
             self.operations.append((RUN, streams, to.stop))
         return len(rows)
 
-    def contents(self, packer: Packer | None) -> tuple[dict[str, Column], Array | None]:
-        """Hands over its columns and priorities."""
-        if not (count := len(self)):
-            return {}, None
-        columns = {name: column[:count] for name, column in zip(self._fields, self._columns, strict=True)}
-        columns = packer.pack(columns, self._fields, self._probe()) if packer else columns
-        self._columns = []
-        return columns, None if self._priorities is None else self._priorities[:count]
+    def contents(self, packer: Packer | None) -> Contents:
+        """Once it is closed. They are packed only at the first call."""
+        if self._columns and (count := len(self)):
+            columns = {name: column[:count] for name, column in zip(self._fields, self._columns, strict=True)}
+            columns = packer.pack(columns, self._fields, self._probe()) if packer else columns
+            self._contents, self._columns = (
+                (columns, None if self._priorities is None else self._priorities[:count]),
+                [],
+            )
+        return self._contents
 
     def _allocate(self, prioritized: bool) -> None:
         self._priorities = np.empty(self._capacity) if prioritized else None
@@ -90,54 +94,3 @@ class Parcel:
         for _, numbers, stop in self.operations:
             streams[start:stop], start = numbers, stop
         return np.flatnonzero(streams == streams[0])[-4:]
-
-
-class Ids(NDArrayOperatorsMixin):
-    """The ids of steps on their way. Any use, as an int or an array, waits until the steps are acknowledged."""
-
-    def __init__(self, shape: tuple[int, ...], wait: Callable[[list[Slip]], None]) -> None:
-        self._shape, self._wait = shape, wait
-        # Rows of the call, their parcel's slip, and where in the parcel they begin.
-        self._pieces: list[tuple[Any, Slip, int]] = []
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self._wait([slip for _, slip, _ in self._pieces])
-        ids = np.full(self._shape or 1, -1, np.int64)
-        for rows, slip, start in self._pieces:
-            ids[rows] = slip.ids[start : start + len(rows)]  # type: ignore[index]
-        return ids.reshape(self._shape).astype(dtype or np.int64)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(out, Ids) for out in options.get("out", ())):
-            return NotImplemented
-        return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Ids) else x for x in inputs), **options)
-
-    def __index__(self) -> int:
-        return self.__array__().__index__()
-
-    def __bool__(self) -> bool:
-        return bool(self.__array__())
-
-    def __hash__(self) -> int:
-        return hash(self.__index__())
-
-    def __len__(self) -> int:
-        return len(np.broadcast_to(0, self._shape))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.__array__())
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.__array__()[index]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self.__array__(), name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return (np.array, (self.__array__(),)) if self._shape else (int, (self.__index__(),))
-
-    def __repr__(self) -> str:
-        waiting = any(slip.ids is None for _, slip, _ in self._pieces)
-        return "<ids of steps on their way>" if waiting else str(self.__array__())

@@ -12,9 +12,9 @@ from stepwell._fields import names, schema
 from stepwell._fields.convert import Array
 from stepwell._fields.field import fixed_size, item_size
 from stepwell._store.adding import warn_of_done
+from stepwell.integrations.ray._ids import Ids
 from stepwell.integrations.ray._messages import CUT, END
 from stepwell.integrations.ray._outbox import Outbox
-from stepwell.integrations.ray._parcel import Ids
 from stepwell.integrations.ray._shards import Shards
 
 Key = int | bytes
