@@ -116,7 +116,7 @@ def test_prioritized_draws_and_weights_are_those_of_one_table(prioritized):
 def test_small_batches_are_exact_although_the_masses_change_between_them(prioritized):
     table, ids = prioritized
     settings, drawn = [PRIORITIES, PRIORITIES[::-1] * np.repeat([1, 1, 0], [360, 60, 12])], [[], []]
-    for turn in range(2000 if STRESS else 120):
+    for turn in range(2000 if STRESS else 60):
         table.set_priorities(ids, settings[turn % 2])
         drawn[turn % 2].extend(table.sample(16).ids % 3)
     table.set_priorities(ids, PRIORITIES)

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+import ray
 from scipy import stats
 from support import STRESS
 from support.shards import stored
@@ -127,3 +128,16 @@ def test_the_table_goes_on_while_shards_are_away_and_takes_them_back(nodes, make
     wait_for(lambda: nodes.alive() == 3)
     with ShardedTable("replay", path=path) as again:
         assert np.array_equal(numbers_in(again), np.arange(340))
+
+
+def test_a_handle_never_starts_ray_again(make):
+    table = make(shards=1)
+    table.extend(numbered(3)).tolist()
+    ray.shutdown()
+    for call in (lambda: len(table), lambda: table.extend(numbered(3))):
+        with pytest.raises(stepwell.StepwellError, match="session that has ended"):
+            call()
+    table.close()
+    with pytest.raises(stepwell.StepwellError, match=r"Call ray\.init"):
+        make()
+    assert not ray.is_initialized()

@@ -17,7 +17,7 @@ from support.shards import stored
 from support.steps import assert_same, atari, numbered, row
 
 import stepwell
-from stepwell.integrations.ray import ShardedTable
+from stepwell.integrations.ray import ShardedTable, _outbox
 
 NAME = "../odd name/$HOME"
 FIELDS = {"points": stepwell.Field((None, 2), "int16"), "note/text": stepwell.Field((), str)}
@@ -137,6 +137,19 @@ def test_a_task_that_never_flushes_still_delivers_and_is_then_cut(nodes, table):
     while 302 not in table.sample_sequences(5000, 5, fields="obs")["obs"][:, 0]:
         assert time.monotonic() < deadline
     assert len(table) == before + 3 and episodes(table, 300, 400) == [([300, 301, 302], False)]
+
+
+def test_an_idle_writer_keeps_its_episodes_alive(table, monkeypatch):
+    def last_heard():
+        writer = table._writer.outbox._writer
+        return ray.get(table._plan.actors[shard].__ray_call__.remote(lambda own: own._writers[writer][0]))
+
+    shard = table.add(step(400), stream="idle") % 2
+    before, deadline = last_heard(), time.monotonic() + 60
+    monkeypatch.setattr(_outbox, "LEASE", 0.8)
+    while last_heard() == before:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def test_capacity_is_the_total_and_a_table_resumes(table):

@@ -40,6 +40,9 @@ class _Lane:
         self.has_failed = False  # its first parcel's last attempt
         self.error: BaseException | None = None  # of that attempt, if it was the shard's own
 
+    def takes_rows(self) -> bool:
+        return bool(self.parcels) and self.parcels[-1].is_open and not self.parcels[-1].is_full
+
 
 class Outbox:
     """`limit` is the size of a parcel."""
@@ -63,7 +66,7 @@ class Outbox:
         """Waits for room, and takes the first of `rows`. Returns those and their place; None if the shard is down."""
         with self._changed:
             lane = self._lane(shard)
-            while len(lane.parcels) >= _MAX_PARCELS and (lane.parcels[-1].is_full or not lane.parcels[-1].is_open):
+            while len(lane.parcels) + (not lane.takes_rows()) > _MAX_PARCELS:
                 self.check()
                 if self._shards.is_down(shard):
                     return None
@@ -195,7 +198,7 @@ class Outbox:
     def _pack(self, parcel: Parcel) -> Contents:
         with self._changed:
             parcel.is_open = False
-        return parcel.contents(None if parcel.slip.shard in self._shards.nearby else self._packer)
+        return parcel.contents(self._packer)
 
     def _receive(self, lane: _Lane, reply: concurrent.futures.Future[Any]) -> None:
         failure = reply.exception()

@@ -70,15 +70,12 @@ class Parcel:
             self.operations.append((RUN, streams, to.stop))
         return len(rows)
 
-    def contents(self, packer: Packer | None) -> Contents:
+    def contents(self, packer: Packer) -> Contents:
         """Once it is closed. They are packed only at the first call."""
         if self._columns and (count := len(self)):
             columns = {name: column[:count] for name, column in zip(self._fields, self._columns, strict=True)}
-            columns = packer.pack(columns, self._fields, self._probe()) if packer else columns
-            self._contents, self._columns = (
-                (columns, None if self._priorities is None else self._priorities[:count]),
-                [],
-            )
+            priorities = None if self._priorities is None else self._priorities[:count]
+            self._contents, self._columns = (packer.pack(columns, self._fields, self._probe()), priorities), []
         return self._contents
 
     def _allocate(self, prioritized: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._batch import Batch
-from stepwell._errors import Missing, NotEnoughData, UsageError
+from stepwell._errors import Missing, NotEnoughData, StepwellError, UsageError
 from stepwell._fields import arguments, names, schema
 from stepwell._fields.convert import Array
 from stepwell._fields.field import Field, fixed_size
@@ -25,6 +25,7 @@ from stepwell._store.usage import StoreUsage
 from stepwell.integrations.ray import _starting
 from stepwell.integrations.ray._drawing import Drawer
 from stepwell.integrations.ray._messages import Query
+from stepwell.integrations.ray._shards import Unavailable
 from stepwell.integrations.ray._starting import DISK_TIMEOUT, Plan
 from stepwell.integrations.ray._writer import Writer
 
@@ -171,12 +172,18 @@ class ShardedTable:
 
     def flush(self) -> None:
         """Waits until this process's writes are acknowledged, and makes all that the shards hold durable."""
-        self._catch_up()
+        outbox, refusal = self._writable().outbox, None
+        try:
+            if outbox:
+                outbox.settle()
+        except StepwellError as error:
+            refusal = error
         # Only a shard that answers at all gets the time that its disk may need.
         up = self._shards.ask_all("length")
-        self._shards.ask("flush", dict.fromkeys(up, ()), DISK_TIMEOUT)
-        if self._writer.outbox:
-            self._writer.outbox.settle()
+        for shard in up.keys() - self._shards.ask("flush", dict.fromkeys(up, ()), DISK_TIMEOUT).keys():
+            refusal = refusal or Unavailable(f"{self._shards.name(shard)} went down before it had flushed.")
+        if refusal:
+            raise refusal
 
     def usage(self) -> StoreUsage:
         """As `Store.usage`, summed over the shards that are up."""
