@@ -56,4 +56,8 @@ def commonest(targets: Iterable[str]) -> tuple[str, str]:
     kind = collections.Counter(map(kind_of, targets)).most_common(1)[0][0]
     groups = families(target for target in targets if kind_of(target) == kind)
     group = groups[0] if len(groups[0]) > 2 else [path for group in groups for path in group]
+    # A log or two in the same folder would blur the pattern.
+    initial, count = collections.Counter(os.path.basename(path)[:1] for path in group).most_common(1)[0]
+    if count >= 0.8 * len(group):
+        group = [path for path in group if os.path.basename(path)[:1] == initial]
     return kind, pattern(group) if group[0].startswith("/") else ""

@@ -8,7 +8,7 @@ import contextlib
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -38,14 +38,17 @@ Key = tuple[int, object]
 Census = dict[Key, Entry]
 
 
-def census() -> Census:
-    """Each sized object by its place, so that an array replaced by a longer one counts as grown."""
+def census(ended: Iterable[types.FrameType] = ()) -> Census:
+    """Each sized object by its place, so that an array replaced by a longer one counts as grown.
+
+    `ended` are frames that no longer run, as in a traceback.
+    """
     found: Census = {}
     seen: set[int] = set()
     deadline = thread_time() + _MAX_SECONDS
     # The user's variables come first; then, as far as the budget reaches, those of libraries.
-    for roots, budget in ((_user_roots, _MAX_OBJECTS), (_library_roots, _MAX_OBJECTS // 4)):
-        pending, budget = collections.deque(roots()), budget + len(seen)
+    for roots, budget in ((_user_roots(ended), _MAX_OBJECTS), (_library_roots(), _MAX_OBJECTS // 4)):
+        pending, budget = collections.deque(roots), budget + len(seen)
         while pending and len(seen) < budget and thread_time() < deadline:
             key, entry = pending.popleft()
             if id(entry.value) not in seen:
@@ -138,8 +141,8 @@ def _named(
             yield (owner, name), Entry(prefix + name, value, weight, capacity)
 
 
-def _user_roots() -> Iterator[tuple[Key, Entry]]:
-    yield from _variables(sites.USER)
+def _user_roots(ended: Iterable[types.FrameType]) -> Iterator[tuple[Key, Entry]]:
+    yield from _variables(sites.USER, ended)
     for name, space in _modules(sites.USER):
         yield from _named(hash(name), "" if name in _MAIN else f"{name}.", list(space.items()))
 
@@ -161,8 +164,8 @@ def _modules(origin: int) -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, space.copy()
 
 
-def _variables(origin: int) -> Iterator[tuple[Key, Entry]]:
-    for frame in tracing.frames():
+def _variables(origin: int, ended: Iterable[types.FrameType] = ()) -> Iterator[tuple[Key, Entry]]:
+    for frame in (*ended, *tracing.frames()):
         code = frame.f_code
         if sites.origin(code.co_filename) == origin and code.co_flags & _FUNCTION:
             yield from _named(id(code), f"{code.co_name}.", variables.of(frame))

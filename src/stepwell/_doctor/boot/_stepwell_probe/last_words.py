@@ -18,7 +18,7 @@ def say(error: BaseException) -> None:
     facts |= {"mappings": len(paths), "mapped": list({*paths} & {*facts["descriptors"]})}
     tell("last", facts)
     if not isinstance(error, MemoryError):
-        tell("last", facts | {"children": _exit_codes(), "holder": _holder(len(facts["descriptors"]))})
+        tell("last", facts | {"children": _exit_codes(), "holder": _holder(error, len(facts["descriptors"]))})
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -56,12 +56,15 @@ def _exit_codes() -> dict[int, int]:
     return {space["pid"]: space["returncode"] for space in spaces if space.get("pid") and space.get("returncode")}
 
 
-def _holder(descriptors: int) -> str | None:
+def _holder(error: BaseException, descriptors: int) -> str | None:
     """The longest container of open things, if it can account for the descriptors."""
+    import traceback
+
     from . import holders
 
     if descriptors < 32:
         return None
-    entries = [entry for entry in holders.census().values() if entry.unit == "items" and entry.size > descriptors / 16]
+    census = holders.census(frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    entries = [entry for entry in census.values() if entry.unit == "items" and entry.size > descriptors / 64]
     longest = sorted(entries, key=lambda entry: entry.size, reverse=True)[:200]
     return next((entry.name for entry in longest if "handle" in holders.describe(entry, 4, set())[1]), None)
