@@ -49,8 +49,11 @@ def test_a_message_is_stored_once_whenever_its_shard_is_killed(path):
         while True:
             writer = int(random.integers(3))
             start = (3 * numbers[writer] + writer) * ROWS
-            report(np.array([start, *write(shard, str(writer), numbers[writer], start)]).tobytes())
-            numbers[writer] += 1
+            ids = write(shard, str(writer), numbers[writer], start)
+            # Some answers are lost on their way.
+            if random.random() < 0.8:
+                report(np.array([start, *ids]).tobytes())
+                numbers[writer] += 1
 
     for _ in range(1500 if STRESS else 60):
         source, sink = os.pipe()
@@ -70,8 +73,7 @@ def test_a_message_is_stored_once_whenever_its_shard_is_killed(path):
             os.kill(pid, signal.SIGKILL)
             assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
             answers = np.frombuffer(first + pipe.read(), np.int64).reshape(-1, ROWS + 1)
-        # The last answer may be lost on its way.
-        for start, *ids in answers[: len(answers) - random.integers(2)].tolist():
+        for start, *ids in answers.tolist():
             acknowledged[start] = ids
             numbers[start // ROWS % 3] += 1
 
