@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._errors import FieldError
+from stepwell._errors import FieldError, UsageError
 
 _CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last")
 _ATTRIBUTES = ("ids", "source", *_CONVERTED)
@@ -37,6 +37,7 @@ class Batch(dict[str, Any]):
     is_last: Any = None
     source: Any = None
     _burn_in: int = 0
+    _origin: tuple[int, ...] | None = None  # the uids of the tables that it was drawn from, if known
 
     def __missing__(self, name: str) -> Any:
         if not isinstance(name, str) or "/" not in name:
@@ -75,6 +76,10 @@ class Batch(dict[str, Any]):
         vars(batch).update({name: value[0] for name in _ATTRIBUTES if (value := getattr(self, name)) is not None})
         return batch
 
+    def _check_origin(self, origin: tuple[int, ...], where: str) -> None:
+        if self._origin not in (None, origin):
+            raise UsageError(f"{where} didn't draw this batch, so its ids name other steps. Nothing was changed.")
+
     def _anchors(self) -> Any:
         """The id that names each row: for a window, the first step after burn-in."""
         return self.ids[:, self._burn_in] if np.ndim(self.ids) == 2 else self.ids
@@ -96,7 +101,7 @@ def _to_jax(array: Any) -> Any:
     converted = jnp.asarray(array)
     if converted.dtype != array.dtype and array.dtype.kind in "iu" and not np.array_equal(converted, array):
         raise FieldError(
-            f"the batch has {array.dtype} values that JAX would wrap to {converted.dtype}. "
+            f"the batch has {array.dtype} {array.shape} values that JAX would wrap to {converted.dtype}. "
             "Turn on `jax_enable_x64`, or leave the field out with `fields=`."
         )
     return converted

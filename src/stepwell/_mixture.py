@@ -13,6 +13,7 @@ from stepwell._errors import UsageError
 from stepwell._fields import arguments, schema
 from stepwell._fields.convert import Array
 from stepwell._reading.mixing import MixedSource
+from stepwell._reading.selection import origin_of
 from stepwell._sampling.draws import Window
 from stepwell._store.table import Names, Step, Table
 
@@ -38,6 +39,7 @@ class Mixture:
         self._weights, self._exact = _clean_weights(weights, len(self._tables)), bool(exact)
         self._stores = {table._store for table in self._tables}
         backings = [table._open() for table in self._tables]
+        self._origin = origin_of(backings)
         self._source = MixedSource(backings, self._tables[0]._store._shared.dice, self._weights, self._exact)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -103,6 +105,7 @@ class Mixture:
         """Each table of the batch, and a mask of its rows."""
         if not isinstance(batch, Batch) or batch.source is None or np.max(batch.source) >= len(self._tables):
             raise UsageError("expected a batch that this mixture drew: only that says which table each row is from.")
+        batch._check_origin(self._origin, "this mixture")
         source = np.asarray(batch.source)
         return [(self._tables[index], source == index) for index in np.unique(source).tolist()]
 

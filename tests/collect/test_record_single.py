@@ -101,3 +101,11 @@ def test_misuse_is_named(store, table):
         with pytest.raises(stepwell.StepwellError, match=words):
             call()
     assert len(table) == 0
+
+
+def test_a_first_action_of_whole_numbers_makes_a_float_field(table):
+    env = stepwell.record(gymnasium.make("Pendulum-v1"), table)
+    env.reset()
+    for action in ([0], [0.5]):
+        env.step(action)
+    assert table.get([0, 1])["action"].tolist() == [[0], [0.5]]

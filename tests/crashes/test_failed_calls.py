@@ -70,6 +70,9 @@ def descriptors():
 
 def follow(script, writer, planner, ledger, failer, path):
     for line in script:
+        # With nothing to drop nothing is written, so a creation that failed stays in doubt.
+        if line == ("drop",) and "spare" not in writer.store.tables:
+            continue
         ledger.begin(call := planner.plan(*line))
         if failer.attempt(writer.make, call, path=path):
             ledger.acknowledge(call)

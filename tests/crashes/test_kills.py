@@ -155,3 +155,4 @@ def test_a_killed_snapshot_is_whole_or_absent(path, tmp_path):
                     ledger.audit(copy)
                 shutil.rmtree(tmp_path / "copy")
         ledger.audit(store)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["copy", "store"], "the next one clears up"

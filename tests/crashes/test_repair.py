@@ -104,6 +104,21 @@ def test_a_repair_that_has_no_room_loses_nothing(path):
         assert sorted(salvage.readable(store.tables["vectors"]).values()) == sorted(sound)
 
 
+def test_a_repair_that_runs_out_of_room_midway_leaves_no_step_twice(path):
+    rows = np.random.default_rng(0).integers(256, size=(190, 9000), dtype=np.uint8)
+    with stepwell.open(path, disk="2MB") as store:
+        for row in rows:
+            store.table("t").add({"x": row})
+    data = (path / "stepwell.data").read_bytes()
+    (path / "stepwell.data").write_bytes(data.replace(rows[95, :32].tobytes(), bytes(32)))
+    with stepwell.open(path) as store, pytest.raises(stepwell.StoreFull, match="lost nothing"):
+        store.check(repair=True)
+    with stepwell.open(path, disk="10MB") as store:
+        assert store.tables["t"].ids.start > 0 and store.check(repair=True)
+        kept = store.tables["t"].get(store.tables["t"].ids)["x"]
+        assert sorted(map(bytes, kept)) == sorted(map(bytes, np.delete(rows, 95, 0)))
+
+
 @pytest.mark.apart
 def test_a_killed_repair_can_be_run_again(tmp_path):
     sound = set(two_streams(tmp_path / "start")["tag"].tolist()) - {STREAM + 10}

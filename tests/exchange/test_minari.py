@@ -37,6 +37,12 @@ def test_rendered_frames_make_the_round_trip_without_jpeg(tmp_path):
         assert bits(theirs.observations[1:]) == bits(ours["next_obs"])
 
 
+def test_the_command_takes_the_spaces_from_an_env(tmp_path):
+    command("record", "CartPole-v1", tmp_path / "a", "--steps", 40)
+    command("export", tmp_path / "a", "minari:random-v0", "--env", "CartPole-v1")
+    assert minari.load_dataset("random-v0").action_space == gym.spaces.Discrete(2)
+
+
 def test_what_minari_has_no_place_for_comes_back_too(store):
     rng = np.random.default_rng(0)
     table = store.table("t", capacity=150, alpha=0.7, fields={"state": stepwell.Field(2, "float16", mutable=True)})

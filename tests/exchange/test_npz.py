@@ -187,6 +187,8 @@ def test_nothing_is_overwritten_or_evicted(tmp_path):
         before = (tmp_path / "d.npz").read_bytes()
         with pytest.raises(FileExistsError, match="exists already"):
             command("export", tmp_path / "s", tmp_path / "d.npz")
+        with pytest.raises(FileExistsError, match="exists already"):
+            command("view", tmp_path / "s", "-o", tmp_path / "d.npz")
         with pytest.raises(FileExistsError, match="has a table 'replay' already"):
             command("import", tmp_path / "d.npz", tmp_path / "s")
         with pytest.raises(stepwell.StoreFull):

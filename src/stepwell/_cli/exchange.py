@@ -23,11 +23,14 @@ def export(
     store: Annotated[Path, typer.Argument(help="The store's folder. It may be in use.")],
     to: Annotated[str, typer.Argument(help="A new FILE.npz, or a new dataset as minari:ID.")],
     table: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the store has several.")] = None,
+    env: Annotated[str | None, typer.Option(metavar="ID", help="For Minari: the env that gives the spaces.")] = None,
     ram: Ram = "256MB",
 ) -> None:
     """Write a table as an .npz file or a Minari dataset."""
     if not to.startswith(_MINARI) and not to.lower().endswith(".npz"):
         raise UsageError(f"expected a file such as pong.npz, or a dataset such as minari:pong/random-v0, got {to!r}.")
+    if env and not to.startswith(_MINARI):
+        raise UsageError("--env is for a Minari dataset. An .npz file has no spaces.")
     with stepwell.open(store, ram=ram, readonly=True) as opened:
         if table is None and len(opened.tables) != 1:
             raise UsageError(f"choose a table with --table. The store has {names.some(opened.tables)}.")
@@ -37,7 +40,7 @@ def export(
                 with _needing_minari():
                     from stepwell.integrations.minari._export import export_minari
 
-                    steps = export_minari(chosen, to.removeprefix(_MINARI), {}, progress).total_steps
+                    steps = export_minari(chosen, to.removeprefix(_MINARI), _env_option(env), progress).total_steps
             else:
                 steps = export_npz(chosen, Path(to).expanduser(), progress)
         print(f"Wrote {steps:,} steps of table {chosen.name!r} to {to!r}.")
@@ -69,6 +72,12 @@ def import_(
             steps.add_to(opened, name, progress)
         usage, fields = opened.tables[name].usage(), names.some(opened.tables[name].fields)
     print(f"Made table {name!r} with {usage.steps:,} steps in {usage.episodes:,} episodes. Its fields: {fields}.")
+
+
+def _env_option(env_id: str | None) -> dict[str, object]:
+    from stepwell._collect.presets import make_env
+
+    return {"env": make_env(env_id, False)} if env_id else {}
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import pkgutil
 import sys
@@ -10,10 +11,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 import stepwell
+from stepwell._cli.progress import progress_bar
 from stepwell._errors import UsageError
 from stepwell._system import show_size
 
@@ -38,10 +38,17 @@ def record(
     sys.path.append(os.getcwd())
     act = None if policy is None else _load(policy)
     with contextlib.closing(_make(env_id, pixels, envs)) as plain, stepwell.open(store, ram=ram, disk=disk) as opened:
-        with Progress(console=Console(stderr=True)) as progress:
-            task, play = progress.add_task("Recording", total=steps), _play_one if envs == 1 else _play_many
-            for added in play(plain, opened.table("replay"), act, steps):
-                progress.advance(task, added)
+        table, play = opened.table("replay"), _play_one if envs == 1 else _play_many
+        first = table.ids.stop
+        try:
+            with progress_bar("Recording") as progress:
+                for done in itertools.accumulate(play(plain, table, act, steps)):
+                    progress(done / steps)
+        except BaseException as error:
+            print(f"Stopped after {table.ids.stop - first:,} steps, which are kept.", file=sys.stderr)
+            if isinstance(error, SystemExit):
+                raise UsageError(f"the env or the policy called sys.exit({error.code!r}).") from None
+            raise
         usage = opened.usage()
     print(
         f"Added {steps:,} steps. The store holds {usage.steps:,} in {usage.episodes:,} episodes: "
@@ -99,4 +106,6 @@ def _act_on_each(act: Policy, observations: Any, envs: Any) -> Any:
     try:
         return stack(envs.single_action_space, actions)
     except (TypeError, ValueError, LookupError):
-        raise UsageError(f"--policy: expected an action in {envs.single_action_space}, got {actions[0]!r:.60}.") from None
+        raise UsageError(
+            f"--policy: expected an action in {envs.single_action_space}, got {actions[0]!r:.60}."
+        ) from None

@@ -7,7 +7,6 @@ import typer
 
 import stepwell
 from stepwell._cli.progress import progress_bar
-from stepwell._errors import UsageError
 from stepwell._formats.exporting import whole_file
 from stepwell._report.view import render
 from stepwell._system import show_size
@@ -22,10 +21,10 @@ def view(
     ram: Annotated[str, typer.Option(metavar="SIZE", help="The RAM budget. More allows more frames.")] = "256MB",
 ) -> None:
     """Write one self-contained page: returns, lengths, priorities, space by field, and episodes that play."""
-    output = output.expanduser()
-    with stepwell.open(store, ram=ram, readonly=True) as opened:
-        if output.parent.resolve() == store.expanduser().resolve() and output.name.startswith("stepwell."):
-            raise UsageError(f"{str(output)!r} names one of the store's own files. Choose another name.")
-        with whole_file(output, replace=True) as file, progress_bar("Reading") as progress:
-            size = file.write(render(opened, str(store), table or [], progress).encode("utf-8", "replace"))
+    with (
+        stepwell.open(store, ram=ram, readonly=True) as opened,
+        whole_file(output.expanduser(), replace=output.suffix.lower() in (".html", ".htm")) as file,
+        progress_bar("Reading") as progress,
+    ):
+        size = file.write(render(opened, str(store), table or [], progress).encode("utf-8", "replace"))
     print(f"Wrote {str(output)!r} ({show_size(size)}).")

@@ -12,6 +12,7 @@ from stepwell._errors import FieldError
 from stepwell._fields.field import MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text
 
 Array = NDArray[Any]
+_RAGGED_ADVICE = "Convert it, or if its length varies, declare the field with None as its first dimension."
 
 
 def to_array(value: Any) -> Array:
@@ -25,7 +26,7 @@ def to_array(value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise FieldError(
             f"can't make one array of this {type(value).__name__} ({str(error).rstrip('.'):.120}). "
-            "Convert it, or if its length varies, declare the field with None as its first dimension."
+            + ("Convert it, as with `.float()`." if hasattr(value, "detach") else _RAGGED_ADVICE)
         ) from None
     if array.dtype.kind == "O":
         raise FieldError(f"expected numbers, an array, str or bytes, got {type(value).__name__} {value!r:.60}.")
@@ -60,7 +61,11 @@ def to_fixed(value: Any, field: Field, leading: int) -> Array:
     array = to_array(value)
     if array.shape[leading:] != field.shape or array.ndim < leading:
         shape = f"({', '.join(['N'] * leading + [str(length) for length in field.shape])})" if leading else field.shape
-        advice = "Reshape it" if leading or array.shape[1:] != field.shape else "For many steps use add_batch or extend"
+        advice = (
+            "Reshape it, or use a new table"
+            if leading or array.shape[1:] != field.shape
+            else "For many steps use add_batch or extend"
+        )
         raise FieldError(f"expected {dtype_name(field)} {shape}, got {array.dtype} {array.shape}. {advice}.")
     return cast(array, field)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stepwell._errors import NotEnoughData
+from stepwell._errors import NotEnoughData, warn
 from stepwell._fields.convert import Array
 from stepwell._reading.source import Draw, Source
 from stepwell._sampling import draws
@@ -42,7 +42,11 @@ class MixedSource(Source):
     def _choose(self, count: int, candidates: Array) -> Array:
         generator = self._dice.generator
         if self._exact:
-            return generator.permutation(np.repeat(candidates, _shares(count, self._weights[candidates])))
+            shares = _shares(count, self._weights[candidates])
+            if not shares.all():
+                starved = self._backings[candidates[shares.argmin()]].where
+                warn(f"with exact=True, {starved} gets none of {count:,} rows. Draw more, or leave `exact` out.")
+            return generator.permutation(np.repeat(candidates, shares))
         if self._equal:
             return candidates[(generator.random(count) * len(candidates)).astype(np.int64)]
         bounds = np.cumsum(self._weights[candidates])

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell import _native, _system
 from stepwell._batch import Batch
-from stepwell._errors import FieldError, UsageError
+from stepwell._errors import FieldError, UsageError, warn
 from stepwell._fields import names
 from stepwell._fields.convert import Array, from_bytes
 from stepwell._fields.field import Field, fixed_size, is_ragged, is_text
@@ -61,9 +61,12 @@ class Selection:
         for layout, backing in {backing.layout: backing for backing in ready}.items():
             if layout is not ready[0].layout:
                 _check_agreement(ready[0], self._outputs, backing, _outputs(backing, query))
+        if query.n_step:
+            _warn_of_near_misses(ready[0])
         wanted = tuple((output.name, output.role) for output in self._outputs)
         stand_in = [ready[0] if backing in self.empty else backing for backing in backings] if self.empty else backings
         self._gather = _native.Gather([b.ring for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
+        self._origin = origin_of(backings)
         self._allocate = ready[0].engine.volume.allocate
         self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
         self._names = [output.name for output in self._outputs]
@@ -89,6 +92,7 @@ class Selection:
             return None
         batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
         batch.ids, batch.episode, batch.t, batch.discount = ids, episodes, ts, discounts
+        batch._origin = self._origin
         return batch
 
     def sequences(self, ids: Array, sources: Array | None, burn_in: int, length: int, across: bool) -> Batch | None:
@@ -105,7 +109,7 @@ class Selection:
         batch = self._assemble(arrays, shape[1])
         batch.ids, batch.episode, batch.t = numbers
         batch.is_first, batch.is_last = flags
-        batch.mask, batch._burn_in = batch.ids >= 0, burn_in
+        batch.mask, batch._burn_in, batch._origin = batch.ids >= 0, burn_in, self._origin
         return batch
 
     def check_size(self, steps: int) -> None:
@@ -133,6 +137,10 @@ class Selection:
                 node = node.setdefault(branch, {})
             node[leaf] = value
         return batch
+
+
+def origin_of(backings: Sequence[Backing]) -> tuple[int, ...]:
+    return tuple(backing.entry.uid for backing in backings)
 
 
 def check_batch_size(steps: int, step_bytes: int) -> None:
@@ -164,6 +172,17 @@ def _outputs(backing: Backing, query: Query) -> list[_Output]:
             role, dtype, size = Role.SUM, np.float64, size // field.dtype.itemsize * 8
         outputs.append(_Output(name, field, role, field.shape, dtype, size))
     return outputs
+
+
+def _warn_of_near_misses(backing: Backing) -> None:
+    """With such a name, a row would mix one step's value with n steps' values."""
+    fields = backing.layout.fields
+    tops = {name.partition("/")[0] for name in fields}
+    if "reward" not in tops and (near := tops & {"r", "rew", "rews", "rewards"}):
+        warn(f"{backing.where}: n_step sums only `reward`, so {names.some(near)} is the first step's. Rename it.")
+    near = {name for name in fields if "next" in name.lower() or name.startswith("new_")}
+    if near and not any(name.startswith("next_") for name in fields):
+        warn(f"{backing.where}: n_step moves only `next_*` on, so {names.some(near)} is the first step's. Rename it.")
 
 
 def _check_agreement(one: Backing, ours: list[_Output], other: Backing, theirs: list[_Output]) -> None:

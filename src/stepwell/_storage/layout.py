@@ -87,8 +87,7 @@ class Layout:
         return {_Kind.INLINE: size, _Kind.MUTABLE: 2 * size, _Kind.CARRIED: 0}.get(self._kinds[name], REF_SIZE)
 
     def is_flag(self, name: str) -> bool:
-        field = self.fields.get(name)
-        return field is not None and fixed_size(field) == item_size(field) and field.dtype.kind != "c"
+        return is_flag(self.fields.get(name))
 
     def address(self, tape: Tape, id: int) -> int:
         """Where the tape ends that holds all ids below `id`."""
@@ -168,6 +167,10 @@ _layouts: weakref.WeakValueDictionary[tuple[str, float | None], Layout] = weakre
 def layout_of(text: str | None, alpha: float | None) -> Layout:
     key = (text or "[]", alpha)
     return _layouts.get(key) or _layouts.setdefault(key, Layout(*key))
+
+
+def is_flag(field: Field | None) -> bool:
+    return field is not None and fixed_size(field) == item_size(field) and field.dtype.kind != "c"
 
 
 def _pairs(fields: schema.Fields) -> dict[str, str]:

@@ -1,11 +1,16 @@
 """Copies a store's live bytes into a new one."""
 
+import contextlib
 import dataclasses
 import errno
 import os
+import re
 import shutil
+import time
+import zlib
 from collections.abc import Callable
 
+from stepwell import _system
 from stepwell._errors import AlreadyExists, os_errors
 from stepwell._storage import release
 from stepwell._storage.backing import Backing
@@ -16,6 +21,9 @@ from stepwell._storage.layout import Tape
 from stepwell._storage.log import write_first_generation
 from stepwell._storage.space import Extents, round_up
 
+_PARTIAL = re.compile(r"\.stepwell-(\d+)-(\d{1,9})-[0-9a-f]{8}\.partial")
+_DAY = 86_400
+
 
 class Snapshot:
     """Built under another name beside its path, and renamed once it is durable."""
@@ -23,8 +31,9 @@ class Snapshot:
     def __init__(self, path: str) -> None:
         self._path = path
         self._refuse_existing()
-        folder, name = os.path.split(path)
-        self._files = Files(os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}.partial"))
+        folder = os.path.dirname(path)
+        _remove_abandoned(folder)
+        self._files = Files(os.path.join(folder, f".stepwell-{_host()}-{os.getpid()}-{os.urandom(4).hex()}.partial"))
         self._catalog = Catalog()
 
     def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
@@ -80,3 +89,18 @@ class Snapshot:
                 self._files.write(self._files.data, offset + at - start, part)
             self._catalog.space.length += max(0, end - start)
         return entry
+
+
+def _host() -> int:
+    """Names the processes among which a pid means the same."""
+    return zlib.crc32(f"{_system.boot()} {_system.this_process()[0]}".encode())
+
+
+def _remove_abandoned(folder: str) -> None:
+    """Of a snapshot that was killed. One from another host may still be running, so it gets a day."""
+    with contextlib.suppress(OSError):
+        for match in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
+            path, pid = os.path.join(folder, match[0]), int(match[2])
+            ended = int(match[1]) == _host() and _system.has_ended([_system.this_process()[0], pid])
+            if ended or os.path.getmtime(path) < time.time() - _DAY:
+                shutil.rmtree(path)

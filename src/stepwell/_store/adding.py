@@ -8,6 +8,7 @@ from stepwell._fields import schema
 from stepwell._fields.names import flatten
 from stepwell._storage import tables
 from stepwell._storage.backing import Backing
+from stepwell._storage.layout import is_flag
 
 Result = TypeVar("Result")
 
@@ -29,7 +30,7 @@ def add_cleaned(
             if items is not None and len(items) != len(columns[0]):
                 raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
         if not fixed and backing.entry.notes is None:
-            warn_of_done(fields, where)
+            warn_of_idle_flags(fields, where)
         if not fixed and not tables.fix_fields(backing, declared, fields):
             continue
         try:
@@ -44,6 +45,9 @@ def add_cleaned(
             raise UsageError(f"{where}: can't read these arrays' memory. Pass plain NumPy arrays.")
 
 
-def warn_of_done(fields: schema.Fields, where: str) -> None:
-    if "done" in fields and not {"terminated", "truncated"} & fields.keys():
-        warn(f"{where} has `done`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
+def warn_of_idle_flags(fields: schema.Fields, where: str) -> None:
+    if "terminated" not in fields and (done := min(fields.keys() & {"done", "dones"}, default=None)):
+        warn(f"{where} has `{done}`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
+    for flag in ("terminated", "truncated"):
+        if any(name.partition("/")[0] == flag for name in fields) and not is_flag(fields.get(flag)):
+            warn(f"{where}: `{flag}` isn't one number, so it ends no episode. Give each env or agent its own stream.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._errors import Missing
+from stepwell._errors import Missing, StoreFull
 from stepwell._fields import arguments, names, schema
 from stepwell._storage.backing import BACK, FLAGS, T
 from stepwell._storage.layout import FINISHES
@@ -26,10 +26,13 @@ def close(table: Table, bad: list[range]) -> str:
     try:
         for id in old:
             gap = bisect.bisect(starts, id) - 1
+            if id % stride == 0:
+                table.discard(before=id)
             if gap < 0 or id not in bad[gap]:
                 mover.move(id)
-            if id % stride == 0:
-                table.discard(before=id + 1)
+    except StoreFull as error:
+        table.discard(before=id)
+        raise StoreFull(f"the repair stopped for lack of room, and lost nothing. Run it again. {error}") from None
     finally:
         mover.cut_streams(before=2**62)
     table.discard(before=old.stop)

@@ -146,13 +146,14 @@ class Store:
         self._closed, self._writable = True, False
         self._release()
 
-    def snapshot(self, path: PathLike, *, tables: str | Iterable[str] | None = None) -> None:
+    def snapshot(self, path: PathLike, *, tables: str | Table | Iterable[str | Table] | None = None) -> None:
         """Makes a consistent copy at a new path, itself a store, whose draws repeat this one's next draws.
 
         It appears atomically. Writers wait while the bytes are copied.
         """
         engine = self._open()
-        wanted = None if tables is None else dict.fromkeys(names.as_names(tables, "tables"))
+        listed = tables if isinstance(tables, Iterable) and not isinstance(tables, str) else [tables]
+        wanted = None if tables is None else dict.fromkeys(_clean_name(getattr(t, "name", t)) for t in listed)
 
         def slots() -> list[int]:
             return list(engine.catalog.entries) if wanted is None else [self._slot(name) for name in wanted]

@@ -98,16 +98,14 @@ class Table:
     def update(self, ids: Any, values: Step) -> int:
         """Writes back mutable fields, for ids of any shape. Returns how many ids were evicted or -1."""
         backing = self._writable()
-        ids = self._issued(ids.ids if isinstance(ids, Batch) else ids)
+        ids = self._issued(self._own(ids).ids if isinstance(ids, Batch) else ids)
         return self._update(ids.reshape(-1), schema.clean_update(values, self.fields, ids.shape, backing.where))
 
     def set_priorities(self, ids_or_batch: Any, priorities: Any) -> int:
         """Sets one non-negative priority for each id, or each row of a batch. Returns how many were evicted or -1."""
         backing = self._writable()
         values = arguments.priorities(priorities, backing.layout.alpha, backing.where)
-        if isinstance(ids_or_batch, Batch) and ids_or_batch.source is not None:
-            raise UsageError(f"{backing.where}: this batch is from a mixture. Call the mixture's `set_priorities`.")
-        ids = self._issued(ids_or_batch._anchors() if isinstance(ids_or_batch, Batch) else ids_or_batch)
+        ids = self._issued(self._own(ids_or_batch)._anchors() if isinstance(ids_or_batch, Batch) else ids_or_batch)
         if ids.size != len(values):
             raise UsageError(f"{backing.where}: expected {ids.size} priorities, one for each row, got {len(values)}.")
         return backing.ring.set_priorities(ids, values)
@@ -116,7 +114,7 @@ class Table:
         """The priorities as they were set, in the shape of `ids`. An evicted id raises `KeyError`."""
         backing = self._open()
         arguments.priorities([], backing.layout.alpha, backing.where)
-        ids = arguments.ids(ids._anchors() if isinstance(ids, Batch) else ids, backing.where)
+        ids = arguments.ids(self._own(ids)._anchors() if isinstance(ids, Batch) else ids, backing.where)
         values = np.empty(ids.shape)
         backing.ring.priorities(ids, values)
         return values[()]
@@ -220,6 +218,12 @@ class Table:
             per_row = {"streams": None if one else keys, "mask": mask, "priorities": priorities}
             ids = add_cleaned(backing, steps, write, per_row)
         return np.frombuffer(ids, np.int64)
+
+    def _own(self, batch: Batch) -> Batch:
+        if batch.source is not None:
+            raise UsageError(f"{self._backing.where}: this batch is from a mixture. Call the mixture's own method.")
+        batch._check_origin((self._backing.entry.uid,), self._backing.where)
+        return batch
 
     def _issued(self, ids: Any) -> Array:
         """Ids to write to. One that this table never gave out is a mistake, not a late write."""

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stepwell._collect.record import Sink, Transform
 from stepwell._errors import FieldError, StepwellError, UsageError
 from stepwell._fields import names
-from stepwell._fields.convert import to_array
+from stepwell._fields.convert import Array, to_array
 
 Step = dict[str, Any]
 
@@ -35,7 +35,7 @@ class Recipe:
         """The step to store, if any."""
         if missing := [key for key in self._info if key not in info]:
             raise FieldError(
-                f"the info of {who} has no {names.some(missing)}, only {names.some(info)}. "
+                f"the info of {who} has no {names.some(missing)}{f', only {names.some(info)}' if info else ''}. "
                 "For a key that comes and goes, use `transform`."
             )
         step |= {key: info[key] for key in self._info}
@@ -85,6 +85,9 @@ def snapshot(value: Any, space: Any = None) -> Any:
     if isinstance(value, Mapping):
         parts = space.spaces if isinstance(space, spaces.Dict) else {}
         return {key: snapshot(part, parts.get(key)) for key, part in value.items()}
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f" and (array := _whole_numbers(value)) is not None:
+        # A first action of `[0]` must not make its field an integer.
+        return exact if np.array_equal(exact := array.astype(space.dtype), array) else array.astype(np.float64)
     if isinstance(value, str | bytes | int | float | np.generic):
         return value
     if not isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf | spaces.Text):
@@ -93,6 +96,13 @@ def snapshot(value: Any, space: Any = None) -> Any:
                 return array.copy()
     # No one array holds it. A transform may yet make fields of it; otherwise the table says what is wrong.
     return copy.deepcopy(value)
+
+
+def _whole_numbers(value: Any) -> Array | None:
+    with contextlib.suppress(FieldError):
+        if (array := to_array(value)).dtype.kind in "iu":
+            return array
+    return None
 
 
 def row(batch: Any, index: int) -> Any:

@@ -12,7 +12,7 @@ from stepwell._collect import spaces, vector_infos
 from stepwell._collect.record import RESTARTED, Sink
 from stepwell._collect.recording import steps
 from stepwell._collect.workers.failures import Refused
-from stepwell._errors import FieldError, UsageError
+from stepwell._errors import FieldError, UsageError, warn
 from stepwell._fields import names
 from stepwell._fields.arguments import OwnStream
 from stepwell._fields.convert import Array, to_array
@@ -24,6 +24,9 @@ class RecordedVectorEnv(gymnasium.vector.VectorWrapper):
     def __init__(self, env: Any, table: Sink, recipe: steps.Recipe) -> None:
         super().__init__(env)
         self._table, self._recipe, self._mode = table, recipe, _mode_of(env)
+        changed = env.single_observation_space != env.unwrapped.single_observation_space
+        if changed and self._mode is AutoresetMode.SAME_STEP:
+            warn("a wrapper changes the observations. In same-step mode it must change infos['final_obs'] too.")
         name = uuid.uuid4().hex
         self._streams = [OwnStream(f"{name}{index}") for index in range(self.num_envs)]
         both = (*spaces.leaves(self.single_observation_space), *spaces.leaves(self.single_action_space))
