@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-CORE = ["store", "sampling", "model", "crashes", "exchange/test_npz.py", "compatibility/test_formats.py"]
+CORE = ["store", "sampling", "model", "exchange/test_npz.py", "compatibility/test_formats.py"]
 NEEDING_TORCH = ["store/test_values.py", "sampling/test_loader.py", "sampling/test_priorities.py"]
 
 

@@ -157,7 +157,9 @@ class Worker:
         notes, envs = self._read_notes(), failures.show_envs(self.envs)
         who = f"the worker of {envs}" if env == keeper.NO_ENV else f"env {env}"
         memory = f"was {show_size(notes[keeper.MEMORY])}" if notes[keeper.MEMORY] else "is missing"
-        peak = f", and its peak {show_size(notes[keeper.PEAK])}" if notes[keeper.PEAK] else ""
+        peak = (
+            f", and its peak {show_size(max(notes[keeper.PEAK], notes[keeper.MEMORY]))}" if notes[keeper.PEAK] else ""
+        )
         worker = f"pid {notes[keeper.PID] or self._process.pid}, {envs}"
         return f"{who} {what} {doing}. The last memory reading of its worker ({worker}) {memory}{peak}."
 
