@@ -1,5 +1,6 @@
-"""The code in the README and the API page runs."""
+"""The docs' code runs, and their links lead somewhere. Pages that need a framework are run beside its tests."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,11 +9,23 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+OUTPUTS = {"README.md": "(256, 4) (256,) (256,)\n", "docs/api.md": "", "docs/collecting.md": "", "docs/exchange.md": ""}
 
 
-@pytest.mark.parametrize(("page", "output"), [("README.md", "(256, 4) (256,) (256,)\n"), ("docs/api.md", "")])
-def test_a_pages_code_runs_from_top_to_bottom(page, output, tmp_path):
+@pytest.mark.parametrize("page", OUTPUTS)
+def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
     code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE))
-    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert (result.stderr, result.stdout) == ("", output)
+    environment = os.environ | {"MINARI_DATASETS_PATH": str(tmp_path / "datasets")}
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (result.stderr, result.stdout) == ("", OUTPUTS[page])
     assert list(tmp_path.glob("runs/*/stepwell.data"))
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page.name
