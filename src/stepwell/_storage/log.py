@@ -147,7 +147,10 @@ class Log:
 
     def make_room_for_head(self, slot: int) -> None:
         size, needed = self._files.size(self._files.heads), heads_size(slot + 1)
-        if self._room() < max(0, needed - size) + self.at.start + 4 * PAGE:
+        # The catalog's files may have grown into the budget already, and then have that room inside.
+        wanted = self.at.start * 3 // 2 + 5 * PAGE
+        growth = sum(max(0, wanted - self._files.size(self._files.catalog(index))) for index in (0, 1))
+        if (more := max(0, needed - size) + growth) and more > self._room():
             raise _catalog_full(self._files, self.catalog)
         if needed > size:
             self._files.write(self._files.heads, size, bytes(needed - size))
