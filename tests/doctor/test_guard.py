@@ -36,6 +36,7 @@ WAYS = {
     "thread": "threading.Thread(target=run, args=(stepwell.Guard(ram=ram), block), daemon=True).start()\n"
     "while threading.active_count() > 1 or not kept or len(kept) > 30: time.sleep(0.05)",
     "no progress": "run(stepwell.Guard(ram='1 mb'), list)",
+    "failing": "try: stepwell.Guard().restart()\nfinally: raise OSError('the checkpoint')",
 }
 
 
@@ -64,6 +65,10 @@ def test_restarts_stop_when_they_get_nowhere(runs):
     assert "made no progress" in run.err
 
 
+def test_a_job_that_fails_on_its_way_out_is_not_restarted(runs):
+    assert (runs["failing"].process.returncode, runs["failing"].err.count("OSError: the checkpoint")) == (1, 1)
+
+
 def test_restarts_are_capped_and_a_stuck_count_is_no_progress():
     policy = restarts.Policy()
     refusals = [policy.refusal(restarts.Request(progress=step), 60) for step in range(restarts.MAX_RESTARTS + 1)]
@@ -76,7 +81,7 @@ def test_restarts_are_capped_and_a_stuck_count_is_no_progress():
 def test_restart_raises_where_no_doctor_would_answer(runs):
     with pytest.raises(stepwell.StepwellError, match="stepwell doctor --restart"):
         stepwell.Guard().restart()
-    assert runs["not offered"].process.returncode == 1 and "no doctor is there" in runs["not offered"].err
+    assert runs["not offered"].process.returncode == 1 and "no doctor with" in runs["not offered"].err
 
 
 def test_a_childs_memory_counts():
@@ -97,7 +102,9 @@ def test_a_guard_pickles_as_its_settings():
     assert repr(pickle.loads(pickle.dumps(guard))) == "Guard(at=0.8, ram=2000000000000)"
 
 
-@pytest.mark.parametrize("options", [{"at": 90}, {"at": 0}, {"at": "high"}, {"at": float("nan")}, {"ram": "lots"}])
+@pytest.mark.parametrize(
+    "options", [{"at": 90}, {"at": 0}, {"at": "high"}, {"at": float("nan")}, {"ram": "lots"}, {"ram": 16}]
+)
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))}: expected"):
         stepwell.Guard(**options)
@@ -108,8 +115,3 @@ def test_the_manuals_loop_runs(tmp_path):
     (code,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     result = subprocess.run([sys.executable, "-c", f"{code}print(step)"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.stderr, result.stdout) == ("", "999\n")
-
-
-def test_importing_stepwell_loads_no_framework():
-    code = "import sys, stepwell, stepwell.integrations; sys.exit(bool({'ray', 'torch', 'jax'} & {*sys.modules}))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -18,11 +18,8 @@ LEAKING = ["--headroom", "300MB", "--pace", 0.8, "--iterations", ITERATIONS]
 
 @pytest.fixture(scope="module")
 def ppo(tmp_path_factory, local_ray):
-    # Ray's workers would otherwise give way to every other test.
-    env = local_ray.env | {"RAY_worker_niceness": "0"}
-
     def run(*words):
-        confined = {"before": local_ray.prefix, "env": env, "options": ["--restart"]}
+        confined = {"before": local_ray.prefix, "env": local_ray.env, "options": ["--restart"]}
         return Run(tmp_path_factory.mktemp("ppo"), sys.executable, SCRIPT, *words, **confined).wait(900)
 
     return run

@@ -45,6 +45,8 @@ def confine(home):
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Ray's workers would otherwise give way to every other test.
+    env["RAY_worker_niceness"] = "0"
     return LocalRay(_only_loopback(), env | {"HOME": str(home), "RAY_TMPDIR": str(home)})
 
 

@@ -18,6 +18,7 @@ _RESOURCES = ("memory", "descriptors", "mappings", "shared_memory", "threads", "
 _OWN = {"descriptors": "descriptors", "mappings": "mappings", "size": "memory", "data": "memory"}
 # Looks are at least this many seconds apart, or a hundred times their own cost, unless a limit is closing in.
 _PAUSE = 0.1
+_MIN_RAM = 1_000_000
 
 
 class Guard:
@@ -38,6 +39,8 @@ class Guard:
             raise UsageError(f"at: expected a share above 0 and at most 1, such as 0.9, got {at!r:.60}.")
         proc.require_linux("stepwell.Guard")
         self._at, self._ram = float(at), None if ram is None else parse_size(ram, "ram")
+        if self._ram and self._ram < _MIN_RAM:
+            raise UsageError(f"ram: expected a size with a unit, such as '16GB', got {self._ram:,} bytes.")
         self._survey: _Survey | None = None
         self._shares: dict[str, float] = {}
         self._short: str | None = None

@@ -111,7 +111,8 @@ def _kept_by(case: Case, holder: Facts, kind: str, things: str, rate: float | No
     made = max(allocations, key=allocations.get, default=None) if holder["unit"] != "nodes" else None
     site = _line(case, f"holder {holder['name']}").get("site") or made or _allocating_line(case).get("site")
     finding = _new(case, kind, things, rate, site=site, holder=holder["name"])
-    if made and made != site and allocations[made] >= _ENOUGH * finding.rate:
+    others = {_line(case, f"holder {each['name']}").get("site") for each in case.facts["holders"]}
+    if made and made not in {site, *others} and allocations[made] >= _ENOUGH * finding.rate:
         finding.remedy = f"They are made at {short(made)}. {finding.remedy}"
     return finding
 

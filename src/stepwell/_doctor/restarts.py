@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import psutil
@@ -26,6 +26,7 @@ class Request:
     progress: float | None = None
     # False from a worker or a thread, whose exit leaves the job running.
     will_exit: bool = True
+    pid: int = field(default_factory=os.getpid)
 
 
 def folder() -> Path | None:
@@ -55,7 +56,7 @@ def send(request: Request) -> None:
     where = folder()
     if where is None or not is_offered():
         raise UsageError(
-            "guard.restart(): no doctor is there to start this job again. "
+            "guard.restart(): no doctor with --restart is there to start this job again. "
             "Run it as `stepwell doctor --restart -- python train.py`."
         )
     draft = where / f"{_REQUEST}-{os.getpid()}"

@@ -98,6 +98,9 @@ def _run_once(
             say(f"can't watch the job, which runs on: {error!r}")
         code = signals.wait(process, _Deadline(folder if restart else None, tree))
         request = restarts.received(folder) if folder else None
+        if request and request.will_exit and request.pid == process.pid and code > 0 and code != restarts.EXIT_CODE:
+            say("the job asked for a restart, but failed on its way out. Its checkpoint may not be whole.")
+            request = None
         report = watcher.finish(None if request else code) if watcher else Report(title)
         report.exit_code = code if code >= 0 else 128 - code
         if request:

@@ -115,9 +115,10 @@ def _children(entry: Entry) -> Iterator[tuple[Key, Entry]]:
     if shape.container:
         count = shape.container.__len__(value)
         sample = objects.items(value, _SAMPLE if count <= 4 * _SAMPLE else 4)
+        # Of the arrays in a long container it is the number that matters, and in a deque they change places.
+        has_places = count <= _SAMPLE and shape.container is not collections.deque
         for index, item in enumerate(sample):
-            # Of the arrays in a container, it is the number that matters.
-            if id(type(item)) not in _PLAIN and (count <= _SAMPLE or objects.raw_bytes(item) is None):
+            if id(type(item)) not in _PLAIN and (has_places or objects.raw_bytes(item) is None):
                 weight = entry.weight * max(count / len(sample), 1)
                 yield (id(value), index), Entry(entry.name, item, weight, entry.capacity)
     if issubclass(type(value), types.ModuleType) or shape.tensor or shape.array:
