@@ -2,8 +2,9 @@
 PYTHON ?= python3
 OLDEST ?= python3.10
 NEWEST ?= python3.14
-# Compiling every module of these frameworks takes minutes, and few are ever imported.
+# Compiling every module of these frameworks takes minutes, so only those that get imported are compiled.
 INSTALL := pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
 .PHONY: demo test stress packages bench clean
