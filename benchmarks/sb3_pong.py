@@ -14,8 +14,8 @@ import psutil
 from benchmarks.measure import Row, in_turns
 
 # Steps in a turn, and rounds. `in_turns` takes two turns a round, and one round more.
-_FILLING, _TRAINING = (500, 14), (40, 25)
-_RANDOM_STEPS = 15_000
+_FILLING, _TRAINING = (250, 15), (40, 11)
+_RANDOM_STEPS = 8_000
 
 
 def _model(buffer_class: Any) -> Any:
