@@ -17,6 +17,7 @@ from stepwell._fields.field import Field
 from stepwell._storage import release
 from stepwell._store.store import PathLike
 from stepwell._store.table import Table
+from stepwell._system import has_ended, this_process
 from stepwell.integrations import _lifetime, _tables
 from stepwell.integrations._refusals import BadIndex
 from stepwell.integrations._stores import StoreLike, find_store
@@ -226,13 +227,13 @@ class Ring:
 
     def _claim(self) -> None:
         """Two processes that each take the buffer for their own would mix their steps."""
-        backing, me = self.table._writable(), _lifetime.this_process()
+        backing, me = self.table._writable(), this_process()
         if not self.notes["shared"] and self._pid != os.getpid() and backing.entry.owner is not None:
             copy = _tables.copy(self.table, self.table._store, Ring.of)
             return self._use(copy.table, claimed=True)
         with backing.engine.changing:
             writer = self.notes.get("writer", me)
-            if writer != me and not backing.engine.volume.alone() and not _lifetime.has_ended(writer):
+            if writer != me and not backing.engine.volume.alone() and not has_ended(writer):
                 raise UsageError(
                     f"{backing.where} in {backing.engine.files.path!r} is being written by process {writer[1]}. "
                     "Stop that process, or work on a `copy.deepcopy` of the buffer."

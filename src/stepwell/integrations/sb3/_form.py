@@ -66,7 +66,8 @@ class Form:
         # Discrete values come without their axis, and actions in the shape of their space.
         if (name == "action" or field.shape == (1,)) and array.size == self._envs * field.shape[0]:
             array = array.reshape(self._envs, -1)
-        return fit(name, array, (self._envs,), field)
+        # `VecTransposeImage` gives strided views, which NumPy gathers faster than the table does.
+        return np.ascontiguousarray(fit(name, array, (self._envs,), field))
 
 
 def timeouts(infos: Any, envs: int) -> list[bool]:
