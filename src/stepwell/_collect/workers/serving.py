@@ -38,14 +38,8 @@ def serve(link: socket.socket, notes: memoryview, notes_fd: int, block_fd: int, 
     faulthandler.register(SHOW_STACK, notes_fd, all_threads=False)
     server = Server(notes, block_fd, inherited)
     with contextlib.suppress(EOFError, ConnectionError):
-        import os,select
-        X=os.environ.get("X",""); p=select.poll(); p.register(link,select.POLLIN)
-        if "b" in X: os.sched_setscheduler(0,os.SCHED_BATCH,os.sched_param(0))
         while True:
             channel.send(link, server.answer(channel.receive(link)))
-            if "s" in X:
-                end=time.monotonic()+2e-4
-                while not p.poll(0) and time.monotonic()<end: os.sched_yield()
     for env in server.envs.values():
         with contextlib.suppress(Exception):
             env.close()
