@@ -189,6 +189,8 @@ double Tree::draw(const double* uniform, size_t count, i64* ids, double* masses)
     for (int attempt = 0; attempt < 2; ++attempt) {
         settle();
         if (descend(uniform, count, ids, masses, total)) return total;
+        // The sums can be made again with no loss, but a leaf can't.
+        if (!check_leaves(false)) damaged("a priority is wrong");
         head_.prioritizing = 1;
     }
     damaged("the sum tree can't be rebuilt");

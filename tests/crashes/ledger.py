@@ -78,7 +78,7 @@ class Ledger:
         assert book.sure <= stop <= book.next
         book.next = stop
 
-    def audit(self, store, rebooted=False, power_lost=False):
+    def audit(self, store, rebooted=False, power_lost=False, damaged=False):
         """Asserts that the store is in an allowed state, which from then on is the only one."""
         # A killed update takes effect when the lock is next taken, as `check` does. Reads before that are whole too.
         if state := store.tables["state"]:
@@ -86,7 +86,7 @@ class Ledger:
         assert not (problems := store.check()), problems
         for name, book in self.books.items():
             try:
-                _audit(store.tables[name], book, rebooted or power_lost, power_lost)
+                _audit(store.tables[name], book, rebooted or power_lost, power_lost, damaged)
             except AssertionError as error:
                 raise AssertionError(f"table {name!r}: {error}") from error
         spare = store.tables.get("spare")
@@ -109,7 +109,7 @@ def _facts(call):
         yield from zip((("end", id) for id in call.ids), payloads.terminated(call.tags).tolist(), strict=True)
 
 
-def _audit(table, book, rebooted, power_lost):
+def _audit(table, book, rebooted, power_lost, damaged):
     ids, capacity = table.ids, TABLES[table.name]["capacity"]
     assert book.sure <= ids.stop <= book.next, f"{ids} must end within {book.sure} and {book.next}"
     # Steps that a power loss took had already evicted older ones.
@@ -119,7 +119,8 @@ def _audit(table, book, rebooted, power_lost):
     for (kind, id), value in found.items():
         allowed = book.facts[kind, id]
         # A priority that didn't reach the disk whole starts again as a new step's would.
-        reset = kind == "priority" and rebooted and (len(allowed) > 1 or (power_lost and id >= book.sure))
+        # Recovery can't tell a damaged one from that.
+        reset = kind == "priority" and rebooted and (len(allowed) > 1 or damaged or (power_lost and id >= book.sure))
         assert value in allowed or (reset and value == TOP_PRIORITY), f"step {id} has {kind} {value}, not {allowed}"
     book.tags, book.facts = {id: book.tags[id] for id in ids}, {fact: (value,) for fact, value in found.items()}
     book.sure = book.next = ids.stop

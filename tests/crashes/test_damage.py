@@ -70,7 +70,7 @@ def examine(path, ram, ledger, killed):
     with store:
         sound = readable(store, ledger)
         if not store.check():
-            ledger.audit(store, power_lost=killed)
+            ledger.audit(store, power_lost=killed, damaged=killed)
             return "harmless"
     salvage.repair(path, sound)
     return "found, then repaired"

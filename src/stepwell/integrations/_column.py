@@ -79,6 +79,9 @@ class Column(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(f"a column has no attribute {name!r}")
         return getattr(self[:], name)
 
+    def _is_same(self, other: object) -> bool:
+        return isinstance(other, Column) and other._ring is self._ring and other._name == self._name
+
     def _read(self, slots: Array) -> Array:
         return self._ring.get_or_fill(self._ring.ids(slots), [self._name])[self._name]
 

@@ -26,7 +26,8 @@ def derived(get: Callable[[Any], Any]) -> Any:
     """An attribute of the framework's that follows from the table. Only its constructor may assign to it."""
 
     def refuse(buffer: Any, value: Any) -> None:
-        if "_ring" in vars(buffer):
+        # `buffer.rewards *= 2` edits the column, and then assigns it back.
+        if "_ring" in vars(buffer) and not getattr(get(buffer), "_is_same", lambda other: False)(value):
             raise Unsupported(f"can't assign to {get.__name__}: it follows from the steps that were added.")
 
     return property(get, refuse)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._errors import Missing, UsageError
+from stepwell._errors import Missing, UsageError, warn
 from stepwell._fields import arguments, names
 from stepwell._fields.convert import Array
 from stepwell._fields.field import Field
@@ -58,6 +58,8 @@ class Ring:
             shared: Other processes write to it too. Otherwise a forked child gets a copy at its first write.
         """
         found = find_store(store, directory)
+        if name is not None and store is None and directory is None:
+            warn(f"name={name!r} is in the temporary store, which ends with this run. Give `store=` a path to keep it.")
         _lifetime.sweep(found)
         notes = {"base": 0, "width": width, "shared": shared}
         return _tables.create(found, name, capacity, fields or {}, alpha, notes, cls.of).with_whole_rows()
