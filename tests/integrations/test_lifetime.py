@@ -160,3 +160,10 @@ def test_a_shared_ring_outlives_its_buffer_while_workers_run(store, method):
     assert len(store.tables[name]) == 1
     Ring.open(1, store=store)
     assert name not in store.tables
+
+
+def test_a_name_in_the_temporary_store_warns():
+    from stepwell.integrations.cpprb import ReplayBuffer
+
+    with pytest.warns(UserWarning, match="ends with this run"):
+        ReplayBuffer(8, {"a": {}}, name="kept")

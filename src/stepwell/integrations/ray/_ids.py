@@ -33,6 +33,9 @@ class Ids(NDArrayOperatorsMixin):
     def __index__(self) -> int:
         return self.__array__().__index__()
 
+    def __format__(self, spec: str) -> str:
+        return format(self.__array__(), spec)
+
     def __bool__(self) -> bool:
         return bool(self.__array__())
 
