@@ -7,17 +7,30 @@ INSTALL := pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
-.PHONY: demo test stress packages bench clean
+# Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
+FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect)
+SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
+JOBS ?= 2
+
+.PHONY: demo test lint docs $(SUITES) stress packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/.installed
+	$(MAKE) --jobs $(JOBS) --keep-going --output-sync --no-print-directory lint $(SUITES) docs
+
+lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/pytest -q -n 2 --dist loadfile
+
+$(SUITES): .venv/.installed
+	.venv/bin/pytest -q $@
+
+docs: .venv/.installed
+	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
 stress: .venv/.installed build/sanitized/.installed
 	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from stepwell._errors import FileError, UsageError
+from stepwell._errors import FileError, UsageError, os_errors
 
 _SIZE = re.compile(r"(\d{1,20}\.?\d{0,20}|\.\d{1,20})(e\d{1,2})?\s*(?:([kmgt])(i?b|i)?|b|bytes)?")
 _IN_MEMORY = {"tmpfs", "ramfs"}
@@ -58,16 +58,26 @@ def memory_limit(root: Path = Path("/")) -> int:
 
 def filesystem(path: str) -> str:
     """The type of the filesystem that holds `path`, such as `ext4`."""
+    return _type_at(path, _mounts())
+
+
+def _mounts() -> dict[str, str]:
+    with os_errors("list the mounts under", "/"):
+        return {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+
+
+def _type_at(path: str, mounts: dict[str, str]) -> str:
     real = Path(os.path.realpath(path))
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
-    return sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1].fstype if mounts else ""
+    return next((mounts[str(folder)] for folder in (real, *real.parents) if str(folder) in mounts), "")
 
 
 def temporary_folder() -> str:
     """A writable folder on a real disk: files on tmpfs would be RAM."""
+    # The mounts come first: with no descriptor to spare, `gettempdir` blames the folders.
+    mounts = _mounts()
     folders = [tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~"), "."]
     for folder in folders:
-        if os.access(folder, os.W_OK | os.X_OK) and filesystem(folder) not in _IN_MEMORY:
+        if os.access(folder, os.W_OK | os.X_OK) and _type_at(folder, mounts) not in _IN_MEMORY:
             return os.path.abspath(folder)
     raise FileError(f"found no writable folder on a real disk among {folders}. Set TMPDIR, or give the store a path.")
 

@@ -126,7 +126,7 @@ def test_bursts_disturb_neither_threads_nor_forks_nor_signal_handlers(tmp_path):
                     raise TimeoutError
             signal.signal(signal.SIGALRM, alarm)
             signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
-            while sum(a < b for a, b in zip(traced, traced[1:])) < 3:
+            while sum(a < b for a, b in zip(traced, traced[1:])) < 3 or raised < 3:
                 if not traced or traced[-2:] == [True, False]:
                     (folder / "mine").write_text("0.1 memory descriptors threads files patiently")
                     (folder / "mine").replace(ask)
@@ -143,7 +143,7 @@ def test_bursts_disturb_neither_threads_nor_forks_nor_signal_handlers(tmp_path):
                     child or os._exit(bool(sys.gettrace() or tracemalloc.is_tracing()))
                     assert os.waitpid(child, 0)[1] == 0
             signal.setitimer(signal.ITIMER_REAL, 0)
-            assert raised == caught > 0
+            assert raised == caught, (raised, caught)
         main()
     """
     run = Run(tmp_path, *python(code)).wait()

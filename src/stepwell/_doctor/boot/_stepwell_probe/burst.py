@@ -5,7 +5,7 @@ import gc
 import itertools
 import resource
 import sys
-from time import monotonic, sleep
+from time import monotonic, sleep, thread_time
 from typing import Any
 
 from . import allocations, blame, files, gauges, holders, is_asked, meter, objects, sites, tell, tracing
@@ -146,9 +146,7 @@ def _rates(seconds: float) -> dict[str, float]:
 
 
 def _lines(seconds: float, chosen: dict[str, gauges.Gauge]) -> dict[str, Any]:
-    began = monotonic()
-    gauges.heap()
-    if monotonic() - began > _SLOW_GAUGE and _is_slow(gauges.heap):
+    if _is_slow(gauges.heap) and _is_slow(gauges.heap):
         chosen.pop("heap", None)
     lines = meter.Meter(chosen)
     before, faults = lines.read(), gauges.faults(resource.RUSAGE_SELF) - gauges.faults()
@@ -174,9 +172,10 @@ def _lines(seconds: float, chosen: dict[str, gauges.Gauge]) -> dict[str, Any]:
 
 
 def _is_slow(gauge: gauges.Gauge) -> bool:
-    began = monotonic()
+    """By its own work, since on a busy machine anything can take long."""
+    began = thread_time()
     gauge()
-    return monotonic() - began > _SLOW_GAUGE
+    return thread_time() - began > _SLOW_GAUGE
 
 
 def _touching(tallies: list[blame.Tally], gauge: int, total: int) -> list[blame.Tally]:
