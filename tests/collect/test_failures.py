@@ -136,6 +136,8 @@ def test_after_an_interrupt_no_stale_reply_is_taken_for_a_new_one(start, tmp_pat
 
     def interrupt(env):
         if env.steps == 2:
+            # An interrupt in the middle of a message would have the worker replaced.
+            wait_until(lambda: psutil.Process(trainer).status() == psutil.STATUS_SLEEPING)
             os.kill(trainer, signal.SIGINT)
             wait_until((tmp_path / "seen").exists)
         return {"steps": env.steps}
