@@ -3,8 +3,10 @@
 namespace stepwell {
 namespace {
 
-// Rows are fetched this many samples ahead, and the frames that they name that many.
-constexpr size_t ROWS_AHEAD = 16, FRAMES_AHEAD = 1;
+// Rows are located a block at a time, one block ahead.
+constexpr size_t BLOCK = 32, SPOTS = 2 * BLOCK;
+// They are fetched this many samples ahead, and the frames that they name that many.
+constexpr size_t ROWS_AHEAD = 8, FRAMES_AHEAD = 1;
 constexpr size_t RUN_BYTES = 64 << 10;
 // Rows, frames, their bases. What is still cold after that is waited for.
 constexpr int COLD_ROUNDS = 4;
@@ -219,15 +221,22 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Cl
     const size_t count = request.count;
     const bool single_steps = request.transitions && request.length == 1;
     const auto nth = [&](size_t turn) { return backwards ? count - 1 - turn : turn; };
-    Spot spots[ROWS_AHEAD];
-    for (size_t turn = 0; turn < std::min(count, ROWS_AHEAD); ++turn) spots[turn] = locate(nth(turn));
+    Spot spots[SPOTS];
+    const auto locate_block = [&](size_t start) {
+        const size_t stop = std::min(count, start + BLOCK);
+        for (size_t turn = start; turn < stop; ++turn) spots[turn % SPOTS] = locate(nth(turn));
+        // Only in so tight a loop do the processor's walks of the page tables overlap.
+        for (size_t turn = start; turn < stop; ++turn) __builtin_prefetch(spots[turn % SPOTS].row);
+    };
+    locate_block(0);
+    for (size_t turn = 0; turn < std::min(count, ROWS_AHEAD); ++turn) spots[turn].prefetch();
     size_t turn = 0;
     for (size_t taken; (taken = claims.taken.fetch_add(claims.at_a_time)) < count;) {
         for (const size_t stop = turn + std::min(claims.at_a_time, count - taken); turn < stop; ++turn) {
-            const Spot spot = spots[turn % ROWS_AHEAD];
-            if (turn + ROWS_AHEAD < count) spots[turn % ROWS_AHEAD] = locate(nth(turn + ROWS_AHEAD));
-            if (single_steps && copy_plain(nth(turn), spot)) continue;
-            if (const u8* row = spots[(turn + FRAMES_AHEAD) % ROWS_AHEAD].row; row && turn + FRAMES_AHEAD < count)
+            if (turn % BLOCK == 0) locate_block(turn + BLOCK);
+            if (turn + ROWS_AHEAD < count) spots[(turn + ROWS_AHEAD) % SPOTS].prefetch();
+            if (single_steps && copy_plain(nth(turn), spots[turn % SPOTS])) continue;
+            if (const u8* row = spots[(turn + FRAMES_AHEAD) % SPOTS].row; row && turn + FRAMES_AHEAD < count)
                 prefetch_frames(nth(turn + FRAMES_AHEAD), row);
             if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0))
                 cold.emplace_back(nth(turn), reader.patience.reads);

@@ -82,6 +82,9 @@ private:
     // A sample's row in the mapping, and where its carried block most likely is. Either can be null.
     struct Spot {
         const u8 *row = nullptr, *carried = nullptr;
+        u32 row_bytes = 0, carried_bytes = 0;  // to fetch ahead of its turn
+
+        void prefetch() const { prefetch_lines(carried, carried_bytes), prefetch_lines(row, row_bytes); }
     };
 
     const Source& source(size_t sample) const { return (*sources_)[request_->sources ? request_->sources[sample] : 0]; }

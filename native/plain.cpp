@@ -15,13 +15,12 @@ Gatherer::Spot Gatherer::locate(size_t sample) const {
     if (layout.carry_size && back <= layout.width &&
         (spot.carried = rows.peek(view.file(), at - back, back + layout.width))) {
         spot.row = spot.carried + back;
-        prefetch_lines(spot.carried, std::min<u64>(back + layout.width, 1024));
+        spot.carried_bytes = u32(std::min<u64>(back + layout.width, 1024));
         return spot;
     }
-    if ((spot.row = rows.peek(view.file(), at, layout.width)))
-        prefetch_lines(spot.row, std::min<u64>(layout.width, 512));
+    if ((spot.row = rows.peek(view.file(), at, layout.width))) spot.row_bytes = u32(std::min<u64>(layout.width, 512));
     if (layout.carry_size && (spot.carried = rows.peek(view.file(), at - back, layout.carry_size)))
-        prefetch_lines(spot.carried, std::min<u64>(layout.carry_size, 512));
+        spot.carried_bytes = u32(std::min<u64>(layout.carry_size, 512));
     return spot;
 }
 
