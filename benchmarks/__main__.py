@@ -5,6 +5,8 @@ import logging
 import subprocess
 import sys
 
+import psutil
+
 from benchmarks import (
     adding,
     checkpoints,
@@ -48,7 +50,11 @@ if unknown := set(names) - SECTIONS.keys():
 logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 if len(names) == 1:
-    print(*list(SECTIONS[names[0]]()), sep="\n")
+    before = psutil.cpu_times()
+    rows = list(SECTIONS[names[0]]())
+    after = psutil.cpu_times()
+    print(f"  the hypervisor took {(after.steal - before.steal) / (sum(after) - sum(before)):.1%} of the cores' time")
+    print(*rows, sep="\n")
 else:
     # Each section gets a fresh process, so that none inherits another's heap.
     table = ["| Work | Stepwell | Against | Result | Target | Met |", "|---|---|---|---|---|---|"]

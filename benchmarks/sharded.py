@@ -83,7 +83,7 @@ def _write(buffer: Any, call: str, items: list[Any]) -> None:
 def _compare(steps: int, ours: Callable[[], Any], theirs: Callable[[], Any], repeats: int = 1) -> list[Any]:
     """Steps a second, and bytes for each step on the loopback interface, headers and Ray's own traffic included."""
     calls, sizes = {"Stepwell": ours, "TorchRL": theirs}, {}
-    rates = {name: steps / seconds for name, seconds in in_turns(calls, repeats, rounds=4).items()}
+    rates = {name: steps / seconds for name, seconds in in_turns(calls, repeats, rounds=9).items()}
     for name, call in calls.items():
         before = _sent()
         for _ in range(repeats):
