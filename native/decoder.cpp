@@ -1,5 +1,6 @@
 #include "decoder.hpp"
 
+#include "bypass.hpp"
 #include "checksum.hpp"
 #include "patch.hpp"
 
@@ -9,6 +10,8 @@ namespace {
 constexpr size_t PARENT_CACHE = 256 << 10;
 // Around a patch that lies outside its value's span are the rest of its group, most likely.
 constexpr u64 GUESS = 2048;
+// A value of up to this size can be put together in a core's own cache.
+constexpr size_t CORE_CACHE = 256 << 10;
 
 }  // namespace
 
@@ -112,7 +115,8 @@ bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahe
     value_.end = ref.at + (at - start);
 
     prepare(size / count, stack.count);
-    const bool in_place = to && count * run == size;
+    const bool whole_frames = to && count * run == size;
+    const bool in_place = whole_frames && !(bypass_caches && size <= CORE_CACHE);
     const u8* frames[MAX_STACK];
     for (u32 age = 0; age < count; ++age) {
         Slot* slot = resolve(blobs, links[age], in_place ? to + stack.place(age) * run : nullptr);
@@ -123,7 +127,9 @@ bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahe
         sum = checksum(sum, bytes_of(slot->frame.hash), 4);
     }
     if (sum != ref.sum) damaged("a frame's checksum is wrong");
-    if (to && !in_place) stack.join(frames, size, to);
+    if (to && !whole_frames) stack.join(frames, size, to);
+    if (whole_frames && !in_place)
+        for (u32 place = 0; place < count; ++place) copy_bypassing(to + place * run, frames[place], run);
     return true;
 }
 

@@ -49,6 +49,8 @@ public:
     // The value that was decoded last.
     const Value& value() const { return value_; }
 
+    bool bypass_caches = false;  // whoever sets this needs a `BypassFence`
+
 private:
     struct Slot {
         Frame frame;

@@ -1,5 +1,7 @@
 #include "gather.hpp"
 
+#include "bypass.hpp"
+
 namespace stepwell {
 namespace {
 
@@ -10,6 +12,8 @@ constexpr size_t ROWS_AHEAD = 8, FRAMES_AHEAD = 1;
 constexpr size_t RUN_BYTES = 64 << 10;
 // Rows, frames, their bases. What is still cold after that is waited for.
 constexpr int COLD_ROUNDS = 4;
+// A larger batch, beside the one before it that its caller still holds, outgrows the caches.
+constexpr size_t CACHED_BATCH = 12 << 20;
 
 }  // namespace
 
@@ -217,6 +221,8 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
 
 size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards) {
     sources_ = &sources, request_ = &request, source_ = nullptr;
+    const BypassFence fence;
+    reader.decoder.bypass_caches = request.bytes > CACHED_BATCH;
     std::vector<Miss> cold;
     const size_t count = request.count;
     const bool single_steps = request.transitions && request.length == 1;

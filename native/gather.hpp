@@ -38,6 +38,7 @@ struct Request {
     bool across_episodes = false;
     double gamma = 1;
     bool locked = false;
+    size_t bytes = 0;  // of all arrays
 
     std::vector<u8*> arrays;                 // one for each output; null if it is ragged
     std::vector<std::vector<Bytes>> ragged;  // one for each output

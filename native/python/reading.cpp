@@ -71,7 +71,7 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
     self.catch_up();
     const auto buffers = std::make_unique<Buffer[]>(arrays.size());
     if (arrays.size() != self.plans[0]->outputs.size()) throw nb::value_error("expected an array for each output");
-    const size_t bytes = bind_outputs(self, request, arrays, buffers.get());
+    request.bytes = bind_outputs(self, request, arrays, buffers.get());
     std::vector<u64> frees;
     request.locked = true;
     for (Session* session : self.sessions) {
@@ -87,7 +87,7 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
         if (request.locked && table.ring.layout->state_size) table.with_view(redo_update);
     }
     try {
-        run_gatherers(self.sessions, sources, request, bytes, self.nanoseconds);
+        run_gatherers(self.sessions, sources, request, self.nanoseconds);
     } catch (const Failure&) {
         if (request.locked) throw;
         return false;

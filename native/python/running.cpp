@@ -44,13 +44,13 @@ struct Loan {
 }  // namespace
 
 void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
-                   size_t bytes, std::atomic<double>& nanoseconds) {
+                   std::atomic<double>& nanoseconds) {
     const double steps = double(request.before + request.length), each = nanoseconds * steps;
     Loan loan(*sessions[0], request.count > 1 && each * double(request.count) > WORTH_WAKING);
     std::list<Call> calls;
     for (Session* session : sessions) calls.emplace_back(*session);
     // Even a small batch may have to wait for the disk.
-    ReleaseIf released(bytes > (64 << 10) || request.count > 16);
+    ReleaseIf released(request.bytes > (64 << 10) || request.count > 16);
     const long faults = request.count > 16 ? major_faults() : -1;
 
     Claims claims;

@@ -103,9 +103,9 @@ struct Table {
     Streams streams;
 };
 
-// Carries out a request for `bytes` of output. `nanoseconds` is what a step has lately taken, and is updated.
+// Carries out a request. `nanoseconds` is what a step has lately taken, and is updated.
 void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
-                   size_t bytes, std::atomic<double>& nanoseconds);
+                   std::atomic<double>& nanoseconds);
 
 void bind_volume(nb::module_& module);
 void bind_schema(nb::module_& module);

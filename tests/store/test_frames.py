@@ -83,6 +83,20 @@ def test_the_portable_loops_read_and_write_the_same_format(store, layout, reques
     assert_same(table.get(table.ids), steps)
 
 
+@pytest.mark.parametrize("layout", ["first axis", "newest first"])
+def test_a_batch_that_bypasses_the_caches_is_exact_at_every_alignment(path, ram, layout):
+    steps = laid_out(atari("MsPacman", 600), layout)
+    steps |= {name: steps[name][..., :83, :83] for name in ("obs", "next_obs")}
+    with stepwell.open(path, ram=ram) as store:
+        table = store.table("replay")
+        table.extend(steps)
+        batch = table.sample(400)
+        assert batch["obs"].nbytes > 10 << 20
+        assert_same(batch, row(steps, batch.ids))
+        windows = table.sample_sequences(20, 20, pad=False)
+        assert_same(windows, row(steps, windows.ids))
+
+
 def test_more_streams_than_the_encoder_cache_holds_still_share(path):
     steps = atari("Pong", 600)
     with stepwell.open(path, ram="4MB") as store:
