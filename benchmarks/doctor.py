@@ -47,7 +47,6 @@ def _job(*prefix: str) -> Iterator[Callable[[], float]]:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True) as job:
 
         def turn() -> float:
-            assert job.stdin and job.stdout
             os.killpg(job.pid, signal.SIGCONT)
             os.write(job.stdin.fileno(), b"\n")
             rate = float(job.stdout.readline())

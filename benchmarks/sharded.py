@@ -23,7 +23,8 @@ from benchmarks.measure import Row, in_turns, scratch
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.ray import confined, start_cluster
 
-CAPACITY, EACH_GAME, CHUNK, BATCH = 5000, 300, 100, 256
+EACH_GAME, CHUNK, BATCH = 1000, 100, 256
+CAPACITY = EACH_GAME * len(FIVE_GAMES)
 PLACES = {"near": "on the same node", "far": "on another node"}
 
 
@@ -60,16 +61,16 @@ def _measure(place: str, folder: Path) -> dict[str, Any]:
         ray.init(num_cpus=2, object_store_memory=500 << 20, include_dashboard=False, log_to_driver=False)
     theirs = RayReplayBuffer(storage=functools.partial(LazyTensorStorage, CAPACITY), ray_init_config={})
     with ShardedTable("replay", path=folder, shards=1, capacity=CAPACITY) as ours:
-        for _ in range(-(-CAPACITY // (CHUNK * len(chunks)))):
-            _write(ours, "extend", chunks), _write(theirs, "extend", tensors)
+        _write(ours, "extend", chunks), _write(theirs, "extend", tensors)
         return {
+            # First, while no step is stored twice: a message holds equal frames once.
+            f"sample {BATCH}": _compare(BATCH, lambda: ours.sample(BATCH).torch(), lambda: theirs.sample(BATCH), 4),
             f"extend by {CHUNK}": _compare(
-                CHUNK * len(chunks), lambda: _write(ours, "extend", chunks), lambda: _write(theirs, "extend", tensors)
+                CAPACITY, lambda: _write(ours, "extend", chunks), lambda: _write(theirs, "extend", tensors)
             ),
             "add one step": _compare(
                 len(steps), lambda: _write(ours, "add", steps), lambda: _write(theirs, "add", singles)
             ),
-            f"sample {BATCH}": _compare(BATCH, lambda: ours.sample(BATCH).torch(), lambda: theirs.sample(BATCH), 4),
         }
 
 
