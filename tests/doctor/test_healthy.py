@@ -14,7 +14,7 @@ FILLING = {
     "ring_in_a_list": ("bounded", "ReplayBuffer.items"),
     "mapped_file": ("page_cache", None),
 }
-STABLE = ["warm_up", "levelling_off", "sawtooth", "tidy"]
+STABLE = ["warm_up", "levelling_off", "sawtooth", "tidy", "one_checkpoint"]
 ALGORITHMS = ["DQN", "PPO"] if STRESS else ["DQN"]
 SECONDS = 120 if STRESS else 12
 
@@ -23,6 +23,8 @@ def is_ready(name, run):
     if name in (*STABLE, *ALGORITHMS):
         began = run.folder / "began"
         return began.exists() and time.time() - began.stat().st_mtime > SECONDS
+    if name == "native_disk" and not (run.folder.parent / "one_checkpoint" / "stop").exists():
+        return False
     return any(each["site"] or name in ("mapped_file", "retention") for each in run.report["findings"])
 
 
@@ -31,12 +33,20 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("healthy")
     runs = {name: Run.planted(folder, "not_leaking.py", name) for name in [*FILLING, *STABLE, "too_large", "retention"]}
     runs |= {name: Run(folder / name, sys.executable, JOBS / "healthy_sb3.py", name) for name in ALGORITHMS}
+    runs["native_disk"] = Run.planted(folder, "leaking_handles.py", "native_disk")
     return side_by_side(runs, is_ready, timeout=200)
 
 
 @pytest.mark.parametrize("name", STABLE)
 def test_growth_that_ends_is_stable(runs, name):
     assert runs[name].report == {"verdict": "stable", "exit_code": 0, "findings": []}, runs[name].err
+
+
+def test_the_neighbour_that_fills_the_disk_is_the_one_blamed(runs):
+    run = runs["native_disk"]
+    assert (run.report["verdict"], run.finding["resource"]) == ("leak", "disk"), run.err
+    assert "runs/first/model_*.pt" in run.finding["advice"]
+    assert run.finding["site"] == marked_line("pacing.py", "write_natively")
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -39,6 +39,7 @@ HANDLES = {
     "zombies": ("processes", "zombie", 4, "wait()"),
     "shared_memory": ("shared_memory", "file", 1e6, "/dev/shm/planted"),
     "disk": ("disk", "file", 1e7, "checkpoint_*.bin"),
+    "native_disk_elsewhere": ("disk", "file", 1e7, "elsewhere/model_*.pt"),
 }
 
 

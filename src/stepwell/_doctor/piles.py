@@ -1,26 +1,23 @@
 """Files that pile up in /dev/shm or on a disk.
 
 Other programs write there too. So a process is charged only with files that it is seen to hold or to open, and with
-new ones that are named like those.
+new ones that are named like those. A native library opens files unseen: those that pile up below the working folder
+are the process's if they do so just as fast as it writes. How fast the disk as a whole fills is no evidence.
 """
 
 import contextlib
-import itertools
 import os
-import stat
-from collections.abc import Iterator
 
-from stepwell._doctor import limits, proc, trend
+from stepwell._doctor import folders, limits, proc, trend
 from stepwell._doctor.advice import ADVICE
 from stepwell._doctor.cases import Case
 from stepwell._doctor.findings import Finding, show_rate
-from stepwell._doctor.patterns import families, pattern, stem
+from stepwell._doctor.patterns import families, pattern
 from stepwell._doctor.record import Patient, Record
 from stepwell._doctor.series import Array, Series
 from stepwell._doctor.trend import Trend
 from stepwell._system import show_size
 
-_MAX_FILES = 20_000
 _LEAST = {"bytes": 2e6, "files": 4}
 # Jobs are meant to write to disk: only a disk that will be full this soon is news.
 _DISK_HORIZON = 86_400.0
@@ -38,7 +35,7 @@ class SharedMemory:
     def is_growing(self, now: float) -> bool:
         state = (limits.of_folder(limits.SHM), limits.of_folder(limits.SHM, files=True))
         if state != self._state:
-            sizes = [found.st_blocks * 512 for _, found in _walk(limits.SHM)]
+            sizes = [found.st_blocks * 512 for _, found in folders.walk(limits.SHM)]
             self._state, self._totals = state, (sum(sizes), len(sizes))
         self._series.add(now, self._totals)
         # Another program's comings and goings could hide a steady trend, so any recent rise will do.
@@ -57,9 +54,11 @@ class Pile:
     def __init__(self, patient: Patient, in_shm: bool, record: Record) -> None:
         self.patient, self._in_shm, self._record = patient, in_shm, record
         self._claims: dict[str, str | None] = {}
-        self._series = Series(["bytes", "files", "filesystem"])
+        self._held: set[str] = set()
+        self._since = record.began_at - 1
+        self._working = folders.WorkingFolder(patient.pid, self._since)
+        self._series = Series(["bytes", "files", "nearby"])
         self._first: dict[str, int] | None = None
-        self._sizes: dict[str, int] = {}
         self._trends: dict[str, Trend] = {}
         self._folder = limits.SHM if in_shm else f"/proc/{patient.pid}/cwd"
         self.finding: Finding | None = None
@@ -76,14 +75,10 @@ class Pile:
         self._claims |= {path: site for path, (site, _) in opened.items() if self._is_here(path)}
 
     def update(self, writing: Case | None) -> None:
-        self._sizes = self._measure()
-        self._first = self._sizes if self._first is None else self._first
-        grown = self._grown()
-        if grown and not self._in_shm:
-            self._folder = os.path.dirname(grown[0])
-        space = limits.of_folder(self._folder)
-        self._series.add(self._record.now, (sum(self._sizes.values()), len(self._sizes), space.used if space else 0))
-        for name in ("bytes", "files") if self._in_shm else ("bytes", "filesystem"):
+        own, nearby = self._measure(), {} if self._in_shm else self._working.sizes()
+        self._first = nearby | own if self._first is None else self._first
+        self._series.add(self._record.now, (sum(own.values()), len(own), sum(nearby.values())))
+        for name in ("bytes", "files") if self._in_shm else ("bytes", "nearby"):
             times, values = self._series.times, self._series[name]
             if found := trend.find(times, values, _LEAST.get(name, 8e6)):
                 self._trends[name] = found
@@ -93,17 +88,18 @@ class Pile:
                 del self._trends[name]
         # What a job tidies away as it ends doesn't change the finding.
         is_tidying = any(self._series[name][-1] < found.floor for name, found in self._trends.items())
-        # Nor does another program's writing, which hides this one's share of the disk's growth for a while.
+        # Nor does another program's writing, which hides this one's share of the folder's growth for a while.
         is_hidden = writing is not None and "bytes" not in self._trends
         if not is_tidying:
+            grown = self._grown(own if self._in_shm or "bytes" in self._trends else nearby)
             self.finding = self._diagnose(grown, writing) or (self.finding if is_hidden and self._trends else None)
 
     def _is_here(self, path: str) -> bool:
         return path.startswith(f"{limits.SHM}/") if self._in_shm else not path.startswith(("/dev/", "/proc/", "/memfd"))
 
-    def _grown(self) -> list[str]:
+    def _grown(self, sizes: dict[str, int]) -> list[str]:
         """The family of files that has gained the most."""
-        gains = {path: size - (self._first or {}).get(path, -1) for path, size in self._sizes.items()}
+        gains = {path: size - (self._first or {}).get(path, -1) for path, size in sizes.items()}
         groups = families(path for path, gain in gains.items() if gain > 0)
         group = max(groups, key=lambda paths: sum(map(gains.__getitem__, paths)), default=[])
         most = max(map(gains.__getitem__, group), default=0)
@@ -114,35 +110,35 @@ class Pile:
         held |= {path: path for path in proc.mapped_paths(self.patient.pid) if self._in_shm and path not in held}
         # A deleted file in /dev/shm goes with its last user, and is counted as that one's memory or descriptor.
         held = {path: link for path, link in held.items() if not (self._in_shm and path.endswith(" (deleted)"))}
+        if not self._in_shm:
+            # Now and then a native library is caught with a file open, wherever that is.
+            self._claims = dict.fromkeys(self._held - held.keys()) | self._claims
         self._claims = {path: site for path, site in list(self._claims.items())[-500:] if os.path.exists(path)}
         sizes = {}
         for path, link in (held | {path: path for path in self._claims}).items():
             with contextlib.suppress(OSError):
-                if self._is_here(path) and self._is_new(found := os.stat(link)):
+                if self._is_here(path) and folders.is_new(found := os.stat(link), self._since):
                     sizes[path] = found.st_blocks * 512
-        for group in families(self._claims):
-            if len(group) >= 3:
-                sizes |= {path: found.st_blocks * 512 for path, found in _like(group) if self._is_new(found)}
-        return sizes
-
-    def _is_new(self, found: os.stat_result) -> bool:
-        return stat.S_ISREG(found.st_mode) and found.st_ctime >= self._record.began_at - 1
+        self._held = held.keys() & sizes.keys()
+        alike = (each for group in families(self._claims) if len(group) >= 3 for each in folders.like(group))
+        return sizes | {path: found.st_blocks * 512 for path, found in alike if folders.is_new(found, self._since)}
 
     def _diagnose(self, grown: list[str], writing: Case | None) -> Finding | None:
-        name = next((name for name in ("bytes", "files", "filesystem") if name in self._trends), None)
+        name = next((name for name in ("bytes", "files", "nearby") if name in self._trends), None)
         if name is None:
             return None
         rate = self._trends[name].rate
-        # A native library's files go unseen. They are this process's if the disk fills just as fast as it writes.
-        if name == "filesystem" and not (writing and abs(rate / writing.trend.rate - 1) < 0.15):
+        if name == "nearby" and not (writing and abs(rate / writing.trend.rate - 1) < 0.15):
             return None
+        if grown and not self._in_shm:
+            self._folder = os.path.dirname(grown[0])
         limit = limits.of_folder(self._folder, files=name == "files")
         if limit and self._in_shm and name == "bytes":
             limit = limits.tightest([limit, *self._record.memory])
         if limit is None or (not self._in_shm and limit.room / rate > _DISK_HORIZON):
             return None
         amount = show_rate(rate, "files") if name == "files" else f"{show_size(rate)}/s"
-        where = pattern(grown) if grown and name != "filesystem" else "files on the disk of its working folder"
+        where = pattern(grown) if grown else "its files"
         resource = "shared_memory" if self._in_shm else "disk"
         finding = Finding(resource, self.patient.pid, str(self.patient), "file", f"adds {amount} to {where}", rate=rate)
         writer = writing and writing.facts.get("lines", {}).get("disk")
@@ -158,20 +154,3 @@ class Pile:
 
 def _is_store(path: str) -> bool:
     return _STORE_FILE in os.path.basename(path)
-
-
-def _like(paths: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    folder, prefix = os.path.split(stem(paths))
-    lengths = {len(path) for path in paths}
-    return ((path, found) for path, found in _walk(folder, prefix) if len(prefix) > 2 or len(path) in lengths)
-
-
-def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    def everything(folder: str, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in (entry for entry in entries if entry.name.startswith(prefix)):
-                with contextlib.suppress(OSError):
-                    is_folder = entry.is_dir(follow_symlinks=False)
-                    yield from everything(entry.path, "") if is_folder else [(entry.path, entry.stat())]
-
-    return itertools.islice(everything(folder, prefix), _MAX_FILES)

@@ -3,13 +3,14 @@
 import mmap
 import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import threading
 import time
 from pathlib import Path
 
-from pacing import libc, main, rounds
+from pacing import libc, main, rounds, write_natively
 
 KEPT = []
 
@@ -91,6 +92,24 @@ def disk():
         Path(f"checkpoint_{step}.bin").write_bytes(bytes(1_000_000))  # disk
     for path in Path().glob("checkpoint_*"):
         path.unlink()
+
+
+def native_disk():
+    os.makedirs("runs/first")
+    for step in rounds():
+        write_natively(f"runs/first/model_{step}.pt", 1_000_000)
+    shutil.rmtree("runs")
+
+
+def native_disk_elsewhere():
+    """Holds each file open for a while, outside its working folder."""
+    os.makedirs("../elsewhere")
+    for step in rounds(0.2):
+        descriptor = libc.creat(f"../elsewhere/model_{step}.pt".encode(), 0o600)
+        libc.write(descriptor, bytes(2_000_000), 2_000_000)  # native_disk_elsewhere
+        time.sleep(0.1)
+        libc.close(descriptor)
+    shutil.rmtree("../elsewhere")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from pacing import MB, libc, main, rounds, take
+from pacing import MB, libc, main, rounds, take, write_natively
 
 SIZE, CAPACITY = 400_000, 2_000
 
@@ -93,6 +93,12 @@ def tidy():
         with subprocess.Popen(["true"], stdout=subprocess.PIPE), open("log.txt", "a") as log:
             print(time.time(), file=log)
         shared.unlink()
+
+
+def one_checkpoint():
+    """Writes as fast as the job `native_disk`, which fills the same disk meanwhile, but always to the same file."""
+    for _ in rounds():
+        write_natively("checkpoint.bin", MB)
 
 
 if __name__ == "__main__":

@@ -29,5 +29,12 @@ def take(size):
     return ctypes.memset(libc.malloc(size), 1, size)
 
 
+def write_natively(path, size):
+    """As `torch.save` does: Python opens no file."""
+    descriptor = libc.creat(path.encode(), 0o600)
+    libc.write(descriptor, bytes(size), size)  # write_natively
+    libc.close(descriptor)
+
+
 def main(namespace):
     namespace[sys.argv[1]]()
