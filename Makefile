@@ -4,6 +4,7 @@ OLDEST ?= python3.10
 NEWEST ?= python3.14
 # Compiling every module of these frameworks takes minutes, so only those that get imported are compiled.
 INSTALL := pip install -q --no-compile
+UV_INSTALL := .venv/bin/uv pip install -q --python .venv/bin/python -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
@@ -51,9 +52,11 @@ clean:
 	.venv-demo/bin/$(INSTALL) -c constraints.txt -e '.[atari]'
 	touch $@
 
+# uv is three times as fast as pip here. Torch still comes through pip, whose settings may point to a small CPU build.
 .venv/.installed: $(INPUTS) requirements/test.txt requirements/no-deps.txt | .venv/bin/pip
-	.venv/bin/$(INSTALL) -c constraints.txt -r requirements/test.txt -e '.[atari,jax,torch]'
-	.venv/bin/$(INSTALL) -c constraints.txt -r requirements/no-deps.txt --no-deps
+	.venv/bin/$(INSTALL) -c constraints.txt torch uv
+	$(UV_INSTALL) -r requirements/test.txt -e '.[atari,jax,torch]' --reinstall-package stepwell
+	$(UV_INSTALL) -r requirements/no-deps.txt --no-deps
 	touch $@
 
 .venv-bench/.installed: $(INPUTS) requirements/bench.txt | .venv-bench/bin/pip

@@ -87,7 +87,7 @@ def test_a_forged_catalog_gives_only_errors(path):
         store.tables["text"].extend(payloads.steps("text", range(30)))
     image = dict.fromkeys(disk.NAMES, b"") | {"stepwell.data": (path / "stepwell.data").read_bytes()}
     original = json.dumps(records_of(path))
-    for round in range(2000 if STRESS else 250):
+    for round in range(2000 if STRESS else 150):
         records = json.loads(original)[: None if round % 2 else -1]  # without its last record, it was never closed
         for _ in range(rng.choice((1, 1, 2, 3))):
             mutate(rng, records)

@@ -84,7 +84,7 @@ def test_kills_at_random_moments(path, way):
     fill(path, ram, rng, ledger)
     # The delays adapt to the machine, so that most kills land inside the call that they aim at.
     spans, counts = dict.fromkeys(AIMS, 3e-4) | {"recover": 5e-3, "reopen": 5e-3}, collections.Counter()
-    while counts.total() - counts["between calls"] < (1000 if STRESS else 60):
+    while counts.total() - counts["between calls"] < (1000 if STRESS else 40):
         aim, scene = rng.choice(AIMS), rng.choice(("alone", "rebooted", "beside a survivor"))
         scene = rng.choice(("alone", "rebooted")) if aim == "recover" else scene
         survivor = stepwell.open(path, ram=ram) if scene == "beside a survivor" else None

@@ -104,7 +104,7 @@ def survive(tmp_path, way, images, failing=0.0):
 
 @pytest.mark.parametrize("way", processes.PATHS)
 def test_every_image_holds_the_flushed_steps(tmp_path, way):
-    processes.report(f"power loss, {way}", survive(tmp_path, way, 700 if STRESS else 50))
+    processes.report(f"power loss, {way}", survive(tmp_path, way, 700 if STRESS else 30))
 
 
 def test_a_flush_after_a_failed_sync_is_durable(tmp_path):

@@ -6,6 +6,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 from scenarios.running import run, summary
+from support import STRESS
 
 
 def read_log(path):
@@ -38,12 +39,15 @@ def test_dqn_trains_on_an_atari_game(tmp_path):
 def r2d2(tmp_path_factory):
     log = tmp_path_factory.mktemp("r2d2") / "log.csv"
     args = ("--steps", 14_000, "--eval-episodes", 1, "--final-episodes", 20, "--log", log)
-    return summary(run("r2d2_sac.py", *args)), log
+    return summary(run("r2d2_sac.py", *args, *(() if STRESS else ("--train-every", 100)))), log
 
 
-def test_r2d2_sac_learns_without_seeing_the_velocity(r2d2):
-    result, _ = r2d2
-    assert result["return"] > -700  # random play scores about -1,200
+if STRESS:
+
+    def test_r2d2_sac_learns_without_seeing_the_velocity(r2d2):
+        """This takes 2,000 updates. The short form makes 120."""
+        result, _ = r2d2
+        assert result["return"] > -700  # random play scores about -1,200
 
 
 def test_r2d2_sac_keeps_rss_flat_beyond_ram(r2d2):

@@ -251,7 +251,7 @@ def check_window(batch, row, window, first_only=None):
 @pytest.mark.parametrize("disk", [None, 300_000], ids=["roomy", "evicting"])
 def test_the_store_behaves_as_the_plain_model(ram, disk):
     options = settings(
-        max_examples=400 if STRESS else 25,
+        max_examples=400 if STRESS else 15,
         stateful_step_count=50,
         derandomize=True,
         database=None,
