@@ -1,6 +1,7 @@
 """Envs whose every value says where it came from, and envs that fail on cue."""
 
 import ctypes
+import mmap
 import os
 import resource
 import signal
@@ -113,7 +114,10 @@ class Faulty(Counting):
             strike(self.how)
 
     def reset(self, **arguments):
-        self.kept.append(np.ones(self.leak, np.uint8))
+        if self.leak:
+            # Fresh pages: malloc would first reuse what the parent had freed, which is already in the RSS.
+            self.kept.append(pages := mmap.mmap(-1, self.leak, flags=mmap.MAP_PRIVATE))
+            np.frombuffer(pages, np.uint8).fill(1)
         if self.steps >= self.at:
             self.maybe("reset")
         return super().reset(**arguments)
