@@ -9,17 +9,22 @@ unexport PYTHONDONTWRITEBYTECODE
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
 
 # Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
-FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect)
+FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect examples store)
 SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
-JOBS ?= 2
+# These never wait on a clock, so they run beside the rest, in the time that those leave idle.
+PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
+JOBS ?= 3
 
-.PHONY: demo test lint docs $(SUITES) stress packages bench clean
+.PHONY: demo test patient lint docs $(SUITES) stress packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/.installed
-	$(MAKE) --jobs $(JOBS) --keep-going --output-sync --no-print-directory lint $(SUITES) docs
+	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=recurse --no-print-directory patient $(filter-out $(PATIENT),$(SUITES)) docs
+
+patient:
+	MAKEFLAGS= nice -n 19 $(MAKE) --keep-going --no-print-directory $(PATIENT)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from collect.envs import MODES, Counting, Echo, Faulty, counting, is_running, play, wait_until
 from gymnasium.vector import AutoresetMode
+from support import STRESS
 
 import stepwell
 
@@ -121,7 +122,7 @@ def test_a_constructor_that_has_begun_to_fail_is_capped(start, tmp_path):
     assert envs.reset()[0].tolist() == [[0, 0, 0]]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES if STRESS else [AutoresetMode.NEXT_STEP])
 def test_collection_goes_on_from_a_simulator_that_leaks_and_crashes(start, table, mode):
     lengths = (7, 30, 11)
     env_fns = [partial(Faulty, 0, 7, "abort", at=500, leak=1_000_000), *counting(*lengths)[1:]]

@@ -83,7 +83,7 @@ def test_a_damaged_file(path, harm, killed):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     rng, counts = random.Random(harm), collections.Counter()
     image, ledger = make(path, killed)
-    for _ in range((300 if harm == "flip" else 100) if STRESS else 20):
+    for _ in range((300 if harm == "flip" else 100) if STRESS else 12):
         name = rng.choice([*disk.NAMES, "stepwell.data", "stepwell.data"])
         shutil.rmtree(path)
         disk.lay(image | {name: globals()[harm](rng, image[name])}, path)

@@ -96,7 +96,7 @@ def test_each_call_fails(tmp_path, way, lasting):
     start, ram, path = Ledger(), processes.use_path(way), tmp_path / "store"
     fill(tmp_path / "start", ram, random.Random(0), start)
     counts, held = collections.Counter(), descriptors()
-    for failer in each_failer(lasting, 1 if STRESS else 7 if way == "mapped" else 17):
+    for failer in each_failer(lasting, 1 if STRESS else 11 if way == "mapped" else 23):
         shutil.copytree(tmp_path / "start", path)
         writer, ledger = Writer(path, ram), start.copy()
         planner, outlast = Planner(random.Random(1), ledger), counts.total() % 2

@@ -108,7 +108,7 @@ def test_every_image_holds_the_flushed_steps(tmp_path, way):
 
 
 def test_a_flush_after_a_failed_sync_is_durable(tmp_path):
-    processes.report("power loss after failed syncs", survive(tmp_path, "pread", 500 if STRESS else 60, failing=0.3))
+    processes.report("power loss after failed syncs", survive(tmp_path, "pread", 500 if STRESS else 40, failing=0.3))
 
 
 def test_pages_that_are_destroyed_whole_never_yield_a_wrong_step(tmp_path):

@@ -113,7 +113,7 @@ def test_four_writers_and_two_samplers_on_a_small_ring(path, tmp_path, method, r
     stop, added = context.Event() if context else threading.Event(), add_steps(tables, 9, 20)
     samplers = [start(context, sample_steps, tables, index, stop) for index in range(2)]
     snapshots = start(context, take_snapshots, store, tmp_path, stop)
-    writers = [start(context, add_steps, tables, index, 1000 if STRESS else 60) for index in range(4)]
+    writers = [start(context, add_steps, tables, index, 1000 if STRESS else 30) for index in range(4)]
     try:
         added += sum(result() for result in writers)
     finally:

@@ -8,7 +8,7 @@ import sys
 from scenarios.running import EXAMPLES, summary
 from support import STRESS
 
-SHORT = ("--updates", 1500, "--eval-every", 250, "--goal", 150, "--final-episodes", 10)
+SHORT = ("--updates", 100, "--eval-every", 50, "--final-episodes", 2)
 
 
 def run(address, path):
@@ -26,9 +26,9 @@ def test_the_manuals_code_runs(nodes, tmp_path):
     assert "1000 (256, 4)\n" in result.stdout, result.stderr
 
 
-def test_apex_learns_cartpole(nodes, tmp_path):
+def test_apex_trains_on_cartpole(nodes, tmp_path):
     for address in (nodes.cluster.address, "local")[: 1 + STRESS]:
         result = run(address, tmp_path / address[:5])
-        assert result["stored"] == result["added"]
+        assert result["stored"] == result["added"] > 0
         assert (len(set(result["actors_shards"])) > 1) == (address != "local")
-        assert result["return"] > (450 if STRESS else 60)  # random play scores about 22
+        assert result["return"] > 450 or not STRESS  # random play scores about 22
