@@ -26,6 +26,8 @@ def show(report):
     pathlib.Path("draft").replace("report.json")
 show(session.run(sys.argv[2:], show, root=pathlib.Path(sys.argv[1])))
 """
+# As when a leak first shows at the moment that the job dies.
+WITH_NO_SURVEY = "from stepwell._doctor import handles; handles.survey = lambda *_: None" + UNDER_A_MADE_UP_ROOT
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,8 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deaths")
     runs = {name: Run.planted(folder, "dying.py", name) for name in SLOW + QUICK}
     runs["out_of_memory"] = in_a_made_up_cgroup(folder / "out_of_memory")
+    job = [sys.executable, JOBS / "dying.py", "slowly_of_descriptors"]
+    runs["unsurveyed"] = Run(folder / "unsurveyed", *job, doctor=[sys.executable, "-c", WITH_NO_SURVEY, "/"])
     for run in runs.values():
         run.forecasts = []
     while any(runs[name].process.poll() is None for name in SLOW):
@@ -80,6 +84,12 @@ def test_a_quarter_of_the_way_the_forecast_is_within_a_fifth(runs, name):
 
 def test_a_memory_error_is_put_down_to_the_limit_that_was_hit(runs):
     assert "MemoryError: it had reached its address space limit" in runs["slowly_of_memory"].finding["advice"]
+
+
+def test_descriptors_that_were_never_surveyed_are_named_from_the_last_words(runs):
+    finding = runs["unsurveyed"].finding
+    assert finding["kind"] == "file" and "Most were for files (/dev/null)" in finding["advice"], finding
+    assert "descriptors a second" in finding["advice"] and "unknown" not in finding["advice"]
 
 
 def test_cpprb_with_a_thousand_mapped_buffers(runs):

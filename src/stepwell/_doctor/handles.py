@@ -49,7 +49,7 @@ def diagnose(case: Case) -> Finding | None:
         # The allocators map and unmap as they please, and neighbouring mappings merge.
         if resource == "mappings" and added.total() < (_ANONYMOUS_MAPPINGS if kind == "anonymous" else _NAMED_MAPPINGS):
             return None
-        what = f"gains {show_rate(case.trend.rate, resource)} for {things}"
+        what = f"gains {show_rate(case.trend.rate, resource)}" + f" for {things}" * bool(targets)
     site, holder = _place(case, "size" if resource == "mappings" else resource)
     # A service that is starting up gains connections and threads too, so with no line to blame it takes more.
     if site is None and case.rise < 3 * LEAST[case.gauge] and resource != "mappings":

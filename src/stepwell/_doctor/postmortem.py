@@ -66,11 +66,12 @@ class _Autopsy:
         limit, words = _descriptors(culprit), culprit.last_words
         cause = f"{death}: {'it' if culprit is death.victim else culprit} had used up its {limit.total:,} descriptors."
         finding = self._blame(culprit, "descriptors", "descriptor", cause, limit=limit, verdict="leak")
-        if not finding.what:
+        if not finding.what or finding.kind == "unknown":
             targets, mapped = words.get("descriptors", []), words.get("mapped", [])
             finding.kind, things, remedy = handles.describe("descriptors", targets, mapped)
             finding.cause += f" Most were for {things}." * bool(targets)
             finding.remedy = ADVICE[remedy]
+        if not finding.what:
             finding.rate = limit.used / max((culprit.died or self._record.now) - culprit.born, 0.1)
         finding.holder = finding.holder or words.get("holder")
         finding.site = finding.site or last_site(culprit) or last_site(death.victim)
