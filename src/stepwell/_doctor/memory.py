@@ -67,8 +67,12 @@ def _is_on_heap(case: Case) -> bool:
 
 
 def _allocating_line(case: Case) -> Facts:
+    """The heap's line is the best: a leak can settle in the pages that a temporary was first to touch."""
+    heap, resident = _line(case, "heap"), _line(case, "resident")
+    # A job that stalled while its heap was timed still shows it growing between the lines.
+    is_on_heap = _is_on_heap(case) or heap.get("growth", 0) >= _ENOUGH * resident.get("growth", 0) > 0
     reserved = _line(case, "size") if case.gauge == "data" else {}
-    return (_line(case, "heap") if _is_on_heap(case) else {}) or reserved or _line(case, "resident")
+    return (heap if is_on_heap else {}) or reserved or resident
 
 
 def _held(case: Case) -> Finding | None:

@@ -7,7 +7,9 @@ import gc
 import multiprocessing
 import os
 import queue
+import sys
 import threading
+import traceback
 from pathlib import Path
 
 from pacing import libc, main, rounds
@@ -145,7 +147,7 @@ class Env:
     def step(self):
         scratch = ctypes.memset(libc.malloc(7 * SIZE), 1, 7 * SIZE)
         if self.leaky == "step":
-            ctypes.memset(libc.malloc(SIZE), 1, SIZE)  # in_step in_a_thread beside_a_full_ring
+            ctypes.memset(libc.malloc(SIZE), 1, SIZE)  # in_step in_a_thread beside_a_full_ring stalled
         libc.free(scratch)
 
     def render(self):
@@ -180,6 +182,16 @@ def in_render():
 
 def beside_a_full_ring():
     play("step", collections.deque([b"x" * (3 * SIZE) for _ in range(50)], maxlen=50))
+
+
+def stalled():
+    """Does nothing while the probe times the heap, as may happen on a crowded machine."""
+    env, ring = Env("step"), collections.deque(maxlen=5)
+    for _ in rounds():
+        stacks = (traceback.walk_stack(top) for top in sys._current_frames().values())
+        if not any(frame.f_code.co_name == "_rates" for stack in stacks for frame, _ in stack):
+            env.step()
+            ring.append(env.render())
 
 
 def in_a_thread():
