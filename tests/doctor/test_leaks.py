@@ -21,6 +21,7 @@ MEMORY = {
     "in_render": ("native", None),
     "in_a_thread": ("native", None),
     "beside_a_full_ring": ("native", None),
+    "stalled": ("native", None),
 }
 if STRESS:
     MEMORY |= {
@@ -39,6 +40,7 @@ HANDLES = {
     "zombies": ("processes", "zombie", 4, "wait()"),
     "shared_memory": ("shared_memory", "file", 1e6, "/dev/shm/planted"),
     "disk": ("disk", "file", 1e7, "checkpoint_*.bin"),
+    "renamed": ("disk", "file", 1e7, "saved/model_*.pt"),
     "native_disk_elsewhere": ("disk", "file", 1e7, "elsewhere/model_*.pt"),
 }
 

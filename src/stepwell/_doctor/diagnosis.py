@@ -6,6 +6,7 @@ from stepwell._doctor.findings import Finding
 from stepwell._doctor.piles import Pile, SharedMemory
 from stepwell._doctor.probes import Facts, Probes
 from stepwell._doctor.record import Patient, Record
+from stepwell._doctor.stakeout import Stakeout
 
 _TOPICS = {"anon": "memory", "shmem": "memory", "data": "memory", "written": "disk"} | handles.RESOURCES
 # Growth that leaves more time than this is no one's problem.
@@ -19,7 +20,7 @@ class Diagnosis:
         self.findings: list[Finding] = []
         # When a process was last seen importing. The job's real work, and its leaks, begin after that.
         self.warm_since = 0.0
-        self._shm = SharedMemory()
+        self._shm, self._stakeout = SharedMemory(), Stakeout()
         self._piles: dict[tuple[Patient, bool], Pile] = {}
         self._trimmed_at: dict[Patient, float] = {}
 
@@ -113,11 +114,13 @@ class Diagnosis:
                     pile = self._piles[key] = pile or Pile(*key, self._record)
                     answer = self._probes.answer(patient, "files")
                     pile.claim(answer.facts.get("files", {}) if answer else {})
+                    pile.claim_unseen([] if key[1] else self._stakeout.take(patient.pid))
                     pile.update(writing)
                 elif pile:
                     del self._piles[key]
         kept = self._record.patients
         self._piles = {key: pile for key, pile in self._piles.items() if key[0] in kept}
+        self._stakeout.watch([owner.pid for owner, is_shm in self._piles if not is_shm and owner.died is None])
         self._trimmed_at = {patient: level for patient, level in self._trimmed_at.items() if patient.died is None}
 
     def _ask(self, patient: Patient, cases: list[Case]) -> None:

@@ -48,6 +48,15 @@ def families(paths: Iterable[str]) -> list[list[str]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
+def kin(paths: Iterable[str]) -> list[list[str]]:
+    """Each run of three or more paths that differ only in their numbers, and then the families of the rest."""
+    runs = collections.defaultdict(list)
+    for path in paths:
+        runs[_NUMBER.sub("0", path)].append(path)
+    rest = (path for run in runs.values() if len(run) < 3 for path in run)
+    return [run for run in runs.values() if len(run) >= 3] + families(rest)
+
+
 def commonest(targets: Iterable[str]) -> tuple[str, str]:
     """The kind that most are of, and their pattern if they have paths."""
     targets = list(targets)

@@ -1,18 +1,19 @@
 """Files that pile up in /dev/shm or on a disk.
 
 Other programs write there too. So a process is charged only with files that it is seen to hold or to open, and with
-new ones that are named like those. A native library opens files unseen: those that pile up below the working folder
-are the process's if they do so just as fast as it writes. How fast the disk as a whole fills is no evidence.
+new ones that are named like those. How fast a folder or a disk fills is no evidence, even if it is just as fast as the
+process writes: the jobs of a sweep are all alike.
 """
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 from stepwell._doctor import folders, limits, proc, trend
 from stepwell._doctor.advice import ADVICE
 from stepwell._doctor.cases import Case
-from stepwell._doctor.findings import Finding, show_rate
-from stepwell._doctor.patterns import families, pattern
+from stepwell._doctor.findings import Finding, short, show_rate
+from stepwell._doctor.patterns import kin, pattern
 from stepwell._doctor.record import Patient, Record
 from stepwell._doctor.series import Array, Series
 from stepwell._doctor.trend import Trend
@@ -56,8 +57,7 @@ class Pile:
         self._claims: dict[str, str | None] = {}
         self._held: set[str] = set()
         self._since = record.began_at - 1
-        self._working = folders.WorkingFolder(patient.pid, self._since)
-        self._series = Series(["bytes", "files", "nearby"])
+        self._series = Series(["bytes", "files"])
         self._first: dict[str, int] | None = None
         self._trends: dict[str, Trend] = {}
         self._folder = limits.SHM if in_shm else f"/proc/{patient.pid}/cwd"
@@ -74,13 +74,17 @@ class Pile:
     def claim(self, opened: dict[str, tuple[str | None, int]]) -> None:
         self._claims |= {path: site for path, (site, _) in opened.items() if self._is_here(path)}
 
+    def claim_unseen(self, paths: Iterable[str]) -> None:
+        """Those that were opened at no known line."""
+        self._claims |= {path: self._claims.get(path) for path in paths if self._is_here(path)}
+
     def update(self, writing: Case | None) -> None:
-        own, nearby = self._measure(), {} if self._in_shm else self._working.sizes()
-        self._first = nearby | own if self._first is None else self._first
-        self._series.add(self._record.now, (sum(own.values()), len(own), sum(nearby.values())))
-        for name in ("bytes", "files") if self._in_shm else ("bytes", "nearby"):
+        own = self._measure()
+        self._first = own if self._first is None else self._first
+        self._series.add(self._record.now, (sum(own.values()), len(own)))
+        for name in ("bytes", "files") if self._in_shm else ("bytes",):
             times, values = self._series.times, self._series[name]
-            if found := trend.find(times, values, _LEAST.get(name, 8e6)):
+            if found := trend.find(times, values, _LEAST[name]):
                 self._trends[name] = found
             elif name in self._trends and not trend.goes_on(
                 self._trends[name], times, values, 0.4 * self._trends[name].seconds
@@ -88,11 +92,8 @@ class Pile:
                 del self._trends[name]
         # What a job tidies away as it ends doesn't change the finding.
         is_tidying = any(self._series[name][-1] < found.floor for name, found in self._trends.items())
-        # Nor does another program's writing, which hides this one's share of the folder's growth for a while.
-        is_hidden = writing is not None and "bytes" not in self._trends
         if not is_tidying:
-            grown = self._grown(own if self._in_shm or "bytes" in self._trends else nearby)
-            self.finding = self._diagnose(grown, writing) or (self.finding if is_hidden and self._trends else None)
+            self.finding = self._diagnose(self._grown(own), writing)
 
     def _is_here(self, path: str) -> bool:
         return path.startswith(f"{limits.SHM}/") if self._in_shm else not path.startswith(("/dev/", "/proc/", "/memfd"))
@@ -100,7 +101,7 @@ class Pile:
     def _grown(self, sizes: dict[str, int]) -> list[str]:
         """The family of files that has gained the most."""
         gains = {path: size - (self._first or {}).get(path, -1) for path, size in sizes.items()}
-        groups = families(path for path, gain in gains.items() if gain > 0)
+        groups = kin(path for path, gain in gains.items() if gain > 0)
         group = max(groups, key=lambda paths: sum(map(gains.__getitem__, paths)), default=[])
         most = max(map(gains.__getitem__, group), default=0)
         return [path for path in group if gains[path] >= most / 20]
@@ -111,8 +112,8 @@ class Pile:
         # A deleted file in /dev/shm goes with its last user, and is counted as that one's memory or descriptor.
         held = {path: link for path, link in held.items() if not (self._in_shm and path.endswith(" (deleted)"))}
         if not self._in_shm:
-            # Now and then a native library is caught with a file open, wherever that is.
-            self._claims = dict.fromkeys(self._held - held.keys()) | self._claims
+            held = {path: link for path, link in held.items() if self._is_here(path) and proc.is_writable(link)}
+            self.claim_unseen(self._held - held.keys())
         self._claims = {path: site for path, site in list(self._claims.items())[-500:] if os.path.exists(path)}
         sizes = {}
         for path, link in (held | {path: path for path in self._claims}).items():
@@ -120,16 +121,14 @@ class Pile:
                 if self._is_here(path) and folders.is_new(found := os.stat(link), self._since):
                     sizes[path] = found.st_blocks * 512
         self._held = held.keys() & sizes.keys()
-        alike = (each for group in families(self._claims) if len(group) >= 3 for each in folders.like(group))
+        alike = (each for group in kin(self._claims) if len(group) >= 3 for each in folders.like(group))
         return sizes | {path: found.st_blocks * 512 for path, found in alike if folders.is_new(found, self._since)}
 
     def _diagnose(self, grown: list[str], writing: Case | None) -> Finding | None:
-        name = next((name for name in ("bytes", "files", "nearby") if name in self._trends), None)
+        name = next((name for name in ("bytes", "files") if name in self._trends), None)
         if name is None:
             return None
         rate = self._trends[name].rate
-        if name == "nearby" and not (writing and abs(rate / writing.trend.rate - 1) < 0.15):
-            return None
         if grown and not self._in_shm:
             self._folder = os.path.dirname(grown[0])
         limit = limits.of_folder(self._folder, files=name == "files")
@@ -145,6 +144,8 @@ class Pile:
         sites = [site for path in grown if (site := self._claims.get(path))]
         finding.site = max(sites, key=sites.count, default=writer["site"] if writer else None)
         finding.limit, finding.seconds_to_limit, finding.remedy = limit, limit.room / rate, ADVICE[resource]
+        if writer and writer.get("rival") and not sites:
+            finding.remedy = f"{short(writer['rival'])} writes as much, and may be the one. {finding.remedy}"
         finding.curve = (self._series.times, self._series[name])
         if grown and all(map(_is_store, grown)):
             finding.verdict, finding.kind, finding.remedy = "filling", "store", ADVICE["store"]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from stat import S_IWUSR
 from typing import NamedTuple
 
 import psutil
@@ -109,6 +110,13 @@ def descriptors(pid: int) -> dict[str, str]:
             with contextlib.suppress(OSError):
                 targets[entry.path] = os.readlink(entry.path)
     return targets
+
+
+def is_writable(link: str) -> bool:
+    """A descriptor's link has the permissions that its file was opened with."""
+    with contextlib.suppress(OSError):
+        return bool(os.lstat(link).st_mode & S_IWUSR)
+    return False
 
 
 def mapped_paths(pid: int) -> list[str]:

@@ -95,10 +95,21 @@ def disk():
 
 
 def native_disk():
-    os.makedirs("runs/first")
+    """Fills a folder below the working folder of the job `one_checkpoint`, with half of what it writes."""
+    runs = "../one_checkpoint/runs"
+    os.makedirs(f"{runs}/first")
     for step in rounds():
-        write_natively(f"runs/first/model_{step}.pt", 1_000_000)
-    shutil.rmtree("runs")
+        write_natively(f"{runs}/first/model_{step}.pt", 1_000_000)
+        write_natively(f"{runs}/first/last.pt", 1_000_000)
+    shutil.rmtree(runs)
+
+
+def renamed():
+    os.mkdir("saved")
+    for step in rounds():
+        write_natively("draft", 1_000_000)
+        os.replace("draft", f"saved/model_{step}.pt")  # renamed
+    shutil.rmtree("saved")
 
 
 def native_disk_elsewhere():

@@ -96,7 +96,7 @@ def tidy():
 
 
 def one_checkpoint():
-    """Writes as fast as the job `native_disk`, which fills the same disk meanwhile, but always to the same file."""
+    """Writes just as fast as the job `native_disk` fills its folder meanwhile, but always to the same file."""
     for _ in rounds():
         write_natively("checkpoint.bin", MB)
 

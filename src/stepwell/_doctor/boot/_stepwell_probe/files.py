@@ -1,4 +1,4 @@
-"""Notes the files that the job opens for writing, which from outside can't be told from another program's."""
+"""Notes the files that the job writes or renames, which from outside can't be told from another program's."""
 
 import contextlib
 import os
@@ -40,8 +40,8 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if opened is None or len(opened) >= _MAX_FILES:
         return
     # `shm_open` raises no event, but the mapping that follows it does.
-    if event == "mmap.__new__" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
-        target = arguments[0]
+    if event in ("mmap.__new__", "os.rename") or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        target = arguments[1 if event == "os.rename" else 0]
         with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
             name = os.readlink(f"/proc/self/fd/{target}") if isinstance(target, int) else os.fsdecode(target)
             path = os.path.abspath(name)
