@@ -52,8 +52,8 @@ def culprit(tallies: Iterable[Tally], gauge: int) -> dict[str, Any] | None:
     # A thread that waits sees the others' growth too, but takes far longer over it.
     most = max(tally.net[gauge] for tally, _ in suspects)
     tally, rival = min((pair for pair in suspects if pair[0].net[gauge] >= most / 2), key=lambda pair: pair[0].seconds)
-    found = {"site": tally.site, "line": tally.line, "rival": rival, "net": tally.net[gauge], "runs": tally.runs}
-    return found | {"growth": tally.growth(gauge)}
+    facts = {"site": tally.site, "line": tally.line, "rival": rival, "net": tally.net[gauge], "runs": tally.runs}
+    return facts | {"growth": tally.growth(gauge)}
 
 
 def _in_thread(lines: list[Tally], gauge: int) -> tuple[Tally, str | None] | None:
