@@ -7,6 +7,8 @@ import time
 import pytest
 from support.doctor import JOBS, Run, marked_line, wait_for
 
+from stepwell._doctor import job
+
 QUICK = ["cpprb_buffers", "tensors_in_info", "killed_worker", "worker_out_of_descriptors", "truncated_file", "of_a_bug"]
 SLOW = ["slowly_of_descriptors", "slowly_of_memory"]
 SMALL_SHM = [
@@ -35,8 +37,8 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deaths")
     runs = {name: Run.planted(folder, "dying.py", name) for name in SLOW + QUICK}
     runs["out_of_memory"] = in_a_made_up_cgroup(folder / "out_of_memory")
-    job = [sys.executable, JOBS / "dying.py", "slowly_of_descriptors"]
-    runs["unsurveyed"] = Run(folder / "unsurveyed", *job, doctor=[sys.executable, "-c", WITH_NO_SURVEY, "/"])
+    leaking = [sys.executable, JOBS / "dying.py", "slowly_of_descriptors"]
+    runs["unsurveyed"] = Run(folder / "unsurveyed", *leaking, doctor=[sys.executable, "-c", WITH_NO_SURVEY, "/"])
     for run in runs.values():
         run.forecasts = []
     while any(runs[name].process.poll() is None for name in SLOW):
@@ -58,8 +60,8 @@ def in_a_made_up_cgroup(folder):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    job = [sys.executable, JOBS / "dying.py", "out_of_memory", folder / "sys/fs/cgroup/job/memory.events"]
-    return Run(folder, *job, doctor=[sys.executable, "-c", UNDER_A_MADE_UP_ROOT, folder])
+    dying = [sys.executable, JOBS / "dying.py", "out_of_memory", folder / "sys/fs/cgroup/job/memory.events"]
+    return Run(folder, *dying, doctor=[sys.executable, "-c", UNDER_A_MADE_UP_ROOT, folder])
 
 
 def note_forecast(run):
@@ -117,6 +119,11 @@ def test_a_broken_pipe_is_put_down_to_the_killed_worker(runs):
     )
     assert "killed by SIGKILL, holding" in run.finding["advice"] and "BrokenPipeError" in run.finding["advice"]
     assert run.report["verdict"] == "stable"
+
+
+def test_a_busy_probe_leaves_the_last_descriptor_to_the_last_words(tmp_path):
+    assert job.start([sys.executable, str(JOBS / "dying.py"), "workers_being_probed"], tmp_path).wait(120) == 0
+    assert ["Too many open files" in path.read_text() for path in tmp_path.glob("*.last")] == [True] * 32
 
 
 def test_a_broken_pipe_is_put_down_to_the_workers_own_leak(runs):

@@ -77,6 +77,29 @@ def worker_out_of_descriptors():
     lose_worker("descriptors")
 
 
+def die_while_probed(number):
+    """Asks its own probe a question, and runs out of descriptors just as that loads its modules."""
+    question = Path(os.environ["STEPWELL_DOCTOR"], f"{os.getpid()}.ask")
+    question.with_suffix(".draft").write_text("1 trim")
+    question.with_suffix(".draft").replace(question)
+    while question.exists():
+        time.sleep(0.0005)
+    time.sleep(number / 3_000)
+    limit(resource.RLIMIT_NOFILE, 64 + number % 2)
+    while True:
+        os.pipe()
+
+
+def workers_being_probed():
+    for first in range(4):
+        fork = multiprocessing.get_context("fork")
+        workers = [fork.Process(target=die_while_probed, args=(number,)) for number in range(first, 32, 4)]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+
+
 def truncated_file():
     with open("data.bin", "w+b") as file:
         file.truncate(MB)

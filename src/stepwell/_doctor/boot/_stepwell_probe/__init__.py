@@ -17,6 +17,7 @@ _folder = ""
 _examined = 0
 # Held while the probe imports: a child forked in the middle of an import would inherit that module's lock.
 _loading = _thread.RLock()
+_answering = _thread.RLock()
 
 
 def start(folder: str) -> None:
@@ -66,7 +67,8 @@ def _listen(question: str, exists=os.access) -> None:  # type: ignore[no-untyped
                 _note_imports()
             if exists(question, os.F_OK):
                 modules -= len(sys.modules)
-                _answer(question)
+                with _answering:
+                    _answer(question)
                 modules += len(sys.modules)
     except BaseException:
         pass
@@ -110,7 +112,8 @@ def _cancel() -> None:
 
 
 def _in_child() -> None:
-    _loading._at_fork_reinit()  # type: ignore[attr-defined]
+    for lock in (_loading, _answering):
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
     _cancel()
     _start_thread()
 
@@ -120,6 +123,7 @@ def _at_exit() -> None:
         _cancel()
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if isinstance(error, Exception):
+            _halt_thread()
             _free_a_descriptor()
             from . import last_words
 
@@ -129,6 +133,14 @@ def _at_exit() -> None:
             tell("exit", {"exiting": True})
     except Exception:
         pass
+
+
+def _halt_thread() -> None:
+    """For good, or it might take the one descriptor that the last words need."""
+    for _ in range(40):
+        if _answering.acquire(timeout=0.05):
+            return
+        _cancel()
 
 
 def _free_a_descriptor() -> None:
