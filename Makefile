@@ -20,6 +20,8 @@ JOBS ?= 3
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
 
+# BLAS's idle threads spin, in each of the hundreds of processes that the tests start.
+test: export OMP_NUM_THREADS = 1
 test: .venv/.installed
 	$(MAKE) --jobs $(JOBS) --keep-going --output-sync=recurse --no-print-directory patient $(filter-out $(PATIENT),$(SUITES)) docs
 
