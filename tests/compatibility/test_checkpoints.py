@@ -1,0 +1,75 @@
+"""The handles and checkpoints that each release saved still load, whole."""
+
+import gc
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from compatibility import checkpoints
+from compatibility.checkpoints import DROP_INS, ROOT, SAVED, STEPS
+
+import stepwell
+
+
+@pytest.fixture(params=["format1"])
+def root(request):
+    """A copy of the saved files, whose pickles name the stores of that copy."""
+    with tempfile.TemporaryDirectory(prefix=ROOT.name[:-8], dir=ROOT.parent) as folder:
+        shutil.copytree(Path(__file__).parent / request.param / "checkpoints", folder, dirs_exist_ok=True)
+        assert len(folder) == len(str(ROOT))
+        for file in Path(folder).iterdir():
+            if file.suffix in (".pickle", ".reference", ".loan"):
+                file.write_bytes(file.read_bytes().replace(bytes(ROOT), folder.encode()))
+        yield Path(folder)
+        gc.collect()
+
+
+def assert_same(drop_in, buffer, wanted):
+    for got, right in zip(drop_in.read(buffer), drop_in.read(wanted), strict=True):
+        np.testing.assert_array_equal(got, right, strict=True)
+
+
+@pytest.mark.parametrize(("name", "way"), SAVED)
+def test_a_saved_buffer_loads_and_goes_on(root, name, way):
+    drop_in = DROP_INS[name]
+    buffer, wanted = checkpoints.load(name, way, root), checkpoints.filled(drop_in)
+    if way == "transitions":
+        # The file holds the slots in their order, and no cursor.
+        np.testing.assert_equal(buffer.get_all_transitions(), wanted.get_all_transitions())
+        return
+    assert_same(drop_in, buffer, wanted)
+    # A name doesn't keep the episodes that SheepRL holds back, so both buffers get enough to replace all steps.
+    for t in range(STEPS, STEPS + (40 if (name, way) == ("sheeprl-EpisodeBuffer", "name") else 9)):
+        drop_in.add(buffer, t)
+        drop_in.add(wanted, t)
+    assert_same(drop_in, buffer, wanted)
+
+
+def test_saved_handles_load(root):
+    saved = pickle.loads((root / "handles.pickle").read_bytes())
+    with saved["store"] as store:
+        table, batch = saved["table"], saved["batch"]
+        assert table is store.tables["replay"] is saved["tables"]["replay"]
+        assert table.get(table.ids)["x"].tolist() == list(range(10))
+        assert saved["mixture"].sample(4).source.tolist() == [0] * 4
+        assert [episode.read()["x"].tolist() for episode in saved["episodes"]] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]
+        assert (saved["episode"].read(3)["x"].tolist(), saved["episode"].finished) == ([8, 9], True)
+        table.set_priorities(batch, [7, 7, 7])
+        assert np.flatnonzero(table.priorities(table.ids) == 7).tolist() == sorted(set(batch.ids[:, 1]))
+        assert [usage.steps for usage in saved["usages"]] == [10, 10]
+        assert saved["field"] == stepwell.Field((None, 2), "int8")
+        assert (repr(saved["guard"]), saved["guard"].check()) == ("Guard(at=0.5, ram=1000000000000)", None)
+        assert isinstance(saved["error"], stepwell.StoreFull)
+        saved["env"].reset(seed=0)
+        saved["env"].step(0)
+        assert len(store.tables["recorded"]) == 1
+
+
+def test_a_saved_handle_loads_before_stepwell_is_imported(root):
+    script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))['table']))"
+    assert subprocess.check_output([sys.executable, "-c", script, root / "handles.pickle"]) == b"10\n"
