@@ -19,5 +19,6 @@ else()
 endif()
 # No fused multiply-adds: a sum tree must add up the same on every machine.
 target_compile_options(_loops PRIVATE -Wall -Wextra -ffp-contract=off)
+target_include_directories(_loops PRIVATE native)
 target_link_libraries(_loops PRIVATE Threads::Threads)
 install(TARGETS _loops LIBRARY DESTINATION stepwell/_native)

@@ -6,7 +6,7 @@ NEWEST ?= python3.14
 INSTALL := pip install -q --no-compile
 UV_INSTALL := .venv/bin/uv pip install -q --python .venv/bin/python -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
-INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(wildcard native/*.?pp native/python/*.?pp)
+INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(shell find native -name '*.?pp')
 
 # Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
 FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect examples store)

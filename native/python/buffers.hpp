@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "../bytes.hpp"
+#include "base/bytes.hpp"
 
 namespace stepwell {
 

@@ -1,4 +1,4 @@
-#include "inputs.hpp"
+#include "python/inputs.hpp"
 
 #include <cmath>
 

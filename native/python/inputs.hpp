@@ -2,8 +2,8 @@
 // says no, and Python converts them or explains what is wrong.
 #pragma once
 
-#include "../appender.hpp"
-#include "buffers.hpp"
+#include "python/buffers.hpp"
+#include "write/appender.hpp"
 
 namespace stepwell {
 

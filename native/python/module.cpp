@@ -4,8 +4,8 @@
 
 #include <cerrno>
 
-#include "../cpu.hpp"
-#include "session.hpp"
+#include "base/cpu.hpp"
+#include "python/session.hpp"
 
 using namespace stepwell;
 

@@ -3,9 +3,9 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "../anchors.hpp"
-#include "../state.hpp"
-#include "session.hpp"
+#include "python/session.hpp"
+#include "select/window_index.hpp"
+#include "write/mutable_fields.hpp"
 
 namespace stepwell {
 namespace {

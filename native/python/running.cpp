@@ -1,7 +1,7 @@
 // Runs a gather: with or without the GIL, and on one thread or two.
 #include <sys/resource.h>
 
-#include "session.hpp"
+#include "python/session.hpp"
 
 namespace stepwell {
 namespace {

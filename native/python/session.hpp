@@ -3,10 +3,10 @@
 
 #include <optional>
 
-#include "../companion.hpp"
-#include "../gather.hpp"
-#include "inputs.hpp"
-#include "pool.hpp"
+#include "base/helper_thread.hpp"
+#include "python/array_pool.hpp"
+#include "python/inputs.hpp"
+#include "read/gather.hpp"
 
 namespace stepwell {
 

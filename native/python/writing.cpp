@@ -1,9 +1,9 @@
 // The calls of `Ring` that change steps. Each takes the lock itself.
 #include <nanobind/stl/vector.h>
 
-#include "../state.hpp"
-#include "../tree.hpp"
-#include "session.hpp"
+#include "python/session.hpp"
+#include "select/sum_tree.hpp"
+#include "write/mutable_fields.hpp"
 
 namespace stepwell {
 namespace {

@@ -9,12 +9,12 @@ import pytest
 from support.doctor import Run
 
 import stepwell
-from stepwell._doctor import restarts
+from stepwell._doctor.run import restarts
 
 # Takes something at each of 60 steps, and saves its step as its checkpoint.
 JOB = """
     import os, pathlib, resource, sys, threading, time, stepwell
-    from stepwell._doctor import proc
+    from stepwell._doctor.observe import proc
     saved, kept = pathlib.Path("step"), []
     def limit(kind, soft):
         resource.setrlimit(kind, (int(soft), int(soft)))

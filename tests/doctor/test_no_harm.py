@@ -100,7 +100,7 @@ def test_a_job_outlives_a_killed_doctor(tmp_path):
 def test_a_job_outlives_a_bug_in_the_doctor(tmp_path):
     broken = """
         from stepwell._cli import main
-        from stepwell._doctor.record import Record
+        from stepwell._doctor.observe.record import Record
         Record.sample = lambda self: 1 / 0
         main()
     """

@@ -7,7 +7,7 @@ import time
 import pytest
 from support.doctor import JOBS, Run, marked_line, wait_for
 
-from stepwell._doctor import job
+from stepwell._doctor.run import job
 
 QUICK = ["cpprb_buffers", "tensors_in_info", "killed_worker", "worker_out_of_descriptors", "truncated_file", "of_a_bug"]
 SLOW = ["slowly_of_descriptors", "slowly_of_memory"]
@@ -22,14 +22,16 @@ SMALL_SHM = [
 ]
 UNDER_A_MADE_UP_ROOT = """
 import json, pathlib, sys
-from stepwell._doctor import session
+from stepwell._doctor.run import session
 def show(report):
     pathlib.Path("draft").write_text(json.dumps(report.as_json()))
     pathlib.Path("draft").replace("report.json")
 show(session.run(sys.argv[2:], show, root=pathlib.Path(sys.argv[1])))
 """
 # As when a leak first shows at the moment that the job dies.
-WITH_NO_SURVEY = "from stepwell._doctor import handles; handles.survey = lambda *_: None" + UNDER_A_MADE_UP_ROOT
+WITH_NO_SURVEY = (
+    "from stepwell._doctor.diagnose import handles; handles.survey = lambda *_: None" + UNDER_A_MADE_UP_ROOT
+)
 
 
 @pytest.fixture(scope="module")

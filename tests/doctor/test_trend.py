@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import STRESS
 
-from stepwell._doctor import trend
-from stepwell._doctor.forecast import seconds_to_use
-from stepwell._doctor.series import Series
+from stepwell._doctor.diagnose import trend
+from stepwell._doctor.diagnose.forecast import seconds_to_use
+from stepwell._doctor.observe.series import Series
 
 TIMES = np.arange(0, 60, 0.25)
 SEEDS = range(200 if STRESS else 5)

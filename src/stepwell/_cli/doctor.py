@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from stepwell._doctor import session
-from stepwell._doctor.report import Report
+from stepwell._doctor.diagnose.report import Report
+from stepwell._doctor.run import session
 from stepwell._errors import UsageError
 from stepwell._report.doctor import render
 

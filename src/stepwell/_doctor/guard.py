@@ -9,8 +9,9 @@ import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from stepwell._doctor import limits, proc, restarts
-from stepwell._doctor.tree import Tree
+from stepwell._doctor.observe import limits, proc
+from stepwell._doctor.observe.tree import Tree
+from stepwell._doctor.run import restarts
 from stepwell._errors import UsageError
 from stepwell._system import parse_size
 

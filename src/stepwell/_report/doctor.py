@@ -1,9 +1,9 @@
 """The doctor's page."""
 
-from stepwell._doctor.findings import IN_BYTES, Finding, show_time
-from stepwell._doctor.record import Patient
-from stepwell._doctor.report import Report
-from stepwell._doctor.series import Array
+from stepwell._doctor.diagnose.findings import IN_BYTES, Finding, show_time
+from stepwell._doctor.diagnose.report import Report
+from stepwell._doctor.observe.record import Patient
+from stepwell._doctor.observe.series import Array
 from stepwell._report.page import Html, page, table, tag
 from stepwell._report.plot import Label, plot
 from stepwell._system import show_size

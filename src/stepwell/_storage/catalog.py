@@ -26,7 +26,7 @@ NO_EXTENTS = Extents()
 
 
 class Checkpoint(NamedTuple):
-    """A table's head, as `native/heads.hpp` explains it. `summed` is -1 if the sum tree must be rebuilt."""
+    """A table's head, as `native/io/heads.hpp` explains it. `summed` is -1 if the sum tree must be rebuilt."""
 
     next: int = 0
     blob: int = 0

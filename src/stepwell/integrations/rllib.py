@@ -8,8 +8,8 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from stepwell._doctor import restarts
 from stepwell._doctor.guard import Guard
+from stepwell._doctor.run import restarts
 from stepwell._errors import UsageError, warn
 
 __all__ = ["GuardCallback"]

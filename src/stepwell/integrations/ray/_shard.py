@@ -26,7 +26,7 @@ STORE, RECEIPTS = "store", "receipts.sqlite"
 _ATTRIBUTES = ("ids", "episode", "t", "discount", "mask", "is_first", "is_last")
 # Seconds that the shard's previous process may take to go.
 _PATIENCE = 10
-# As in native/tree.hpp.
+# As in native/select/sum_tree.hpp.
 _LOG_LEAST_MASS = math.log(1e-300)
 
 

@@ -1,0 +1,81 @@
+#include "base/helper_thread.hpp"
+
+#include <sched.h>
+#include <signal.h>
+
+#include <chrono>
+#include <utility>
+
+namespace stepwell {
+
+bool Companion::has_a_core() {
+#ifdef __linux__
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores) > 1;
+#endif
+    return std::thread::hardware_concurrency() > 1;
+}
+
+Companion::Companion() : thread_([this] { serve(); }) {}
+
+Companion::~Companion() {
+    announce(STOPPING);
+    thread_.join();
+}
+
+void Companion::announce(State state) {
+    std::unique_lock lock(mutex_);
+    state_ = state;
+    lock.unlock();
+    changed_.notify_one();
+}
+
+void Companion::serve() {
+    // A signal should interrupt one of Python's threads.
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    while (true) {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [&] { return state_ != IDLE; });
+        lock.unlock();
+        State state = OFFERED;
+        if (!state_.compare_exchange_strong(state, WORKING)) {
+            if (state == STOPPING) return;
+            continue;
+        }
+        try {
+            (*job_)();
+        } catch (...) {
+            error_ = std::current_exception();
+        }
+        announce(IDLE);
+    }
+}
+
+void Companion::withdraw() {
+    State state = OFFERED;
+    if (state_.compare_exchange_strong(state, IDLE)) return;
+    // It is normally within a sample of done, which is sooner than a sleeper wakes.
+    const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (state_ != IDLE && std::chrono::steady_clock::now() < until) continue;
+    if (state_ == IDLE) return;
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return state_ == IDLE; });
+}
+
+void Companion::run(const std::function<void()>& ours, const std::function<void()>& theirs) {
+    job_ = &theirs;
+    error_ = nullptr;
+    announce(OFFERED);
+    try {
+        ours();
+    } catch (...) {
+        withdraw();
+        throw;
+    }
+    withdraw();
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+}  // namespace stepwell

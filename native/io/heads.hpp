@@ -1,0 +1,52 @@
+// The heads file: the few numbers that change with every step, shared by all users of a store.
+// Nothing here has to survive a power loss: it can all be rebuilt from the other files.
+#pragma once
+
+#include <atomic>
+
+#include "base/checksum.hpp"
+
+namespace stepwell {
+
+constexpr size_t MAX_TABLES = 100'000;
+
+// The store's own words come first. Python's `Word` names the rest of them.
+enum Word { LOCK, JOURNAL, FREES, WORDS = 16 };
+
+struct Counters {
+    u64 blob = 0;      // the first unused address of the blob tape
+    u64 episodes = 0;  // begun so far
+    u64 ragged = 0;    // bytes of ragged fields added so far
+    u64 gap = 0;       // the longest link so far
+    double top_priority = 0;
+};
+
+struct Head {
+    std::atomic<u64> published;  // twice the next id, plus which of `counters` goes with it
+    Counters counters[2];
+    u64 summed;   // the sum tree covers the ids below this
+    u64 updates;  // stamps the sum tree's nodes
+    // Set during a change, so that whoever has the lock next knows if it was cut short.
+    std::atomic<u8> appending, updating, prioritizing;
+    u8 touched;   // changed since the last flush
+    u32 sums[2];  // of each of `counters` and its next id
+    u8 unused[12];
+
+    u64 next() const { return published.load(std::memory_order_acquire) >> 1; }
+    const Counters& current() const { return counters[published.load(std::memory_order_acquire) & 1]; }
+    static u32 sum(u64 next, const Counters& now) {
+        return checksum(checksum(1, bytes_of(next), 8), bytes_of(now), sizeof now);
+    }
+    bool sound() const { return sums[published & 1] == sum(next(), current()); }
+    void publish(u64 next, const Counters& now) {
+        const u64 other = ~published.load(std::memory_order_relaxed) & 1;
+        counters[other] = now;
+        sums[other] = sum(next, now);
+        touched = 1;
+        published.store(next << 1 | other, std::memory_order_release);
+    }
+};
+
+static_assert(sizeof(Head) == 128 && sizeof(Head) == WORDS * sizeof(u64));
+
+}  // namespace stepwell

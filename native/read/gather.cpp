@@ -1,0 +1,270 @@
+#include "read/gather.hpp"
+
+#include "base/bypass.hpp"
+
+namespace stepwell {
+namespace {
+
+// Rows are located a block at a time, one block ahead.
+constexpr size_t BLOCK = 32, SPOTS = 2 * BLOCK;
+// They are fetched this many samples ahead, and the frames that they name that many.
+constexpr size_t ROWS_AHEAD = 8, FRAMES_AHEAD = 1;
+constexpr size_t RUN_BYTES = 64 << 10;
+// Rows, frames, their bases. What is still cold after that is waited for.
+constexpr int COLD_ROUNDS = 4;
+// A larger batch, beside the one before it that its caller still holds, outgrows the caches.
+constexpr size_t CACHED_BATCH = 12 << 20;
+
+}  // namespace
+
+Plan::Plan(const Layout& layout, std::vector<Output> wanted) : outputs(std::move(wanted)) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+        const Kind kind = layout.fields.at(outputs[i].field).kind;
+        if (kind != FRAMED && outputs[i].role != SUM) (kind == RAGGED ? ragged : small).push_back(i);
+        const Field& field = layout.fields[outputs[i].field];
+        if ((kind == INLINE || kind == CARRIED) && outputs[i].role == FIRST)
+            copies.push_back({field.offset, field.size, kind == CARRIED});
+    }
+    plain =
+        copies.size() == outputs.size() && (layout.terminated < 0 || layout.fields[layout.terminated].kind == INLINE);
+    for (const Channel& channel : layout.framed) {
+        std::vector<size_t> members;
+        for (const int field : {channel.field, channel.successor})
+            for (size_t i = 0; i < outputs.size(); ++i)
+                if (outputs[i].field == field) members.push_back(i);
+        if (!members.empty()) channels.push_back(members);
+    }
+}
+
+constexpr u64 NOWHERE = ~u64(0);
+
+// The index of the step's value in the output, if it belongs there.
+u64 Gatherer::place(size_t output, const Step& step) const {
+    const Role role = source_->plan->outputs[output].role;
+    if (role == EACH) return sample_ * request_->positions() + step.position;
+    return (role == FIRST ? step.first : step.last) ? sample_ : NOWHERE;
+}
+
+bool Gatherer::emit(const Step* steps, size_t count) {
+    const Plan& plan = *source_->plan;
+    const auto& fields = source_->view.layout().fields;
+    for (const Step* step = steps; step < steps + count; ++step) {
+        for (const size_t output : plan.small) {
+            const Field& field = fields[plan.outputs[output].field];
+            const u64 index = place(output, *step);
+            if (index == NOWHERE) continue;
+            const u8* bytes = reader.small(step->row, field);
+            if (!bytes) return false;
+            copy_small(request_->arrays[output] + index * field.size, bytes, field.size);
+        }
+        for (const size_t output : plan.ragged) {
+            const u64 index = place(output, *step);
+            if (index == NOWHERE) continue;
+            if (!reader.ragged(reader.ref(step->row, fields[plan.outputs[output].field].offset),
+                               request_->ragged[output][index]))
+                return false;
+        }
+    }
+    for (const auto& channel : plan.channels) {
+        const u64 end = reader.ref(steps[count - 1].row, fields[plan.outputs[channel.back()].field].offset).at;
+        for (const Step* step = steps; step < steps + count; ++step) {
+            for (const size_t output : channel) {
+                const Field& field = fields[plan.outputs[output].field];
+                const u64 index = place(output, *step);
+                if (index == NOWHERE) continue;
+                const Ref ref = reader.ref(step->row, field.offset);
+                const u64 ahead =
+                    end - ref.at <= std::min<u64>(field.size, 4096 + ref.size) * (request_->before + request_->length)
+                        ? end - ref.at
+                        : 0;
+                if (!reader.framed(step->row, field, request_->arrays[output] + index * field.size, ahead))
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool Gatherer::add_rewards(const Row& row, double weight, bool first) {
+    const auto& outputs = source_->plan->outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].role != SUM) continue;
+        const Field& field = source_->view.layout().fields[outputs[i].field];
+        const u8* bytes = reader.small(row, field);
+        if (!bytes) return false;
+        const size_t count = field.size / field.item;
+        double* sums = reinterpret_cast<double*>(request_->arrays[i]) + sample_ * count;
+        for (size_t j = 0; j < count; ++j) {
+            const double reward = field.number(bytes + j * field.item);
+            sums[j] = first ? reward : sums[j] + weight * reward;
+        }
+    }
+    return true;
+}
+
+bool Gatherer::transition() {
+    Request& request = *request_;
+    const Layout& layout = source_->view.layout();
+    u8* const rows = scratch(rows_, 3 * layout.width);
+    Row first, last, next;
+    if (!reader.row(request.anchors[sample_], rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
+        return false;
+    if (request.length > 1 && !add_rewards(first, 1, true)) return false;
+    last = first;
+    double weight = request.gamma;
+    for (u64 taken = 1; taken < request.length; ++taken, weight *= request.gamma) {
+        const auto found = reader.successor(last, false, rows + (1 + taken % 2) * layout.width, next,
+                                            gap_ * (request.length - taken - 1));
+        if (found == Reader::Next::COLD) return false;
+        if (found != Reader::Next::FOUND || next.has(row::BREAKS)) break;
+        if (!add_rewards(last = next, weight, false)) return false;
+    }
+    if (request.discounts) {
+        const Field& field = layout.fields[layout.terminated];
+        const u8* terminated = reader.small(last, field);
+        if (!terminated) return false;
+        request.set_discount(sample_, field.number(terminated) != 0 ? 0 : weight);
+    }
+    request.episodes[sample_] = i64(first.episode());
+    request.ts[sample_] = i64(first.t());
+    const Step steps[] = {{first, 0, true, first.id == last.id}, {last, 0, false, true}};
+    return emit(steps, first.id == last.id ? 1 : 2);
+}
+
+void Gatherer::pad(u64 start, u64 stop) {
+    Request& request = *request_;
+    const u64 at = sample_ * request.positions() + start, count = stop - start;
+    for (i64* numbers : {request.ids, request.episodes, request.ts}) std::fill_n(numbers + at, count, -1);
+    for (u8* flags : {request.opens, request.closes}) std::fill_n(flags + at, count, 0);
+    for (size_t i = 0; i < request.arrays.size(); ++i) {
+        const Output& output = source_->plan->outputs[i];
+        const size_t size = source_->view.layout().fields[output.field].size;
+        if (output.role == EACH && size) std::memset(request.arrays[i] + at * size, 0, count * size);
+    }
+}
+
+bool Gatherer::sequence() {
+    Request& request = *request_;
+    const View& view = source_->view;
+    const size_t width = view.layout().width, run = std::max<size_t>(1, RUN_BYTES / width);
+    u8* const rows = scratch(rows_, (run + 1) * width);
+    Row row;
+    if (!reader.row(request.anchors[sample_], rows, row, gap_ * (request.before + 1), gap_ * (request.length - 1)))
+        return false;
+    u64 position = request.before;
+    for (; position && row.back() && view.live(i64(row.id - row.back())); --position) {
+        if (row.has(row::OPENS) && !request.across_episodes) break;
+        if (!reader.row(row.id - row.back(), rows, row, gap_ * position)) return false;
+    }
+    pad(0, position);
+
+    steps_.clear();
+    for (bool first = true;; first = false) {
+        steps_.push_back({row, position, first, false});
+        const u64 at = sample_ * request.positions() + position++;
+        request.ids[at] = i64(row.id), request.episodes[at] = i64(row.episode()), request.ts[at] = i64(row.t());
+        request.opens[at] = row.t() == 0;
+        // One step past the window is looked at too: a link alone doesn't prove that the episode goes on.
+        Row next;
+        const u64 left = request.positions() - position;
+        const auto found =
+            reader.successor(row, request.across_episodes, rows + steps_.size() * width, next, gap_ * left);
+        if (found == Reader::Next::COLD) return false;
+        request.closes[at] =
+            row.finished() || found == Reader::Next::NEVER || (found == Reader::Next::FOUND && next.has(row::OPENS));
+        const bool done = found != Reader::Next::FOUND || !left;
+        if ((done || steps_.size() == run) && !emit(steps_.data(), steps_.size())) return false;
+        if (done) break;
+        row = next;
+        if (steps_.size() < run) continue;
+        row.bytes = static_cast<u8*>(std::memcpy(rows, next.bytes, width));
+        steps_.clear();
+    }
+    pad(position, request.positions());
+    return true;
+}
+
+// The row hasn't been verified yet, which a hint can do without.
+void Gatherer::prefetch_frames(size_t sample, const u8* row) const {
+    const auto& [view, plan] = source(sample);
+    const Tape& blobs = view.tape(BLOBS);
+    const auto ref = [&, &view = view, plan = plan](size_t output) {
+        return Ref::from(row + view.layout().fields[plan->outputs[output].field].offset, blobs.start());
+    };
+    for (const auto& channel : plan->channels) {
+        const Ref first = ref(channel.front());
+        const u64 start = first.at - first.size;
+        blobs.prefetch(view.file(), start, std::min<u64>(ref(channel.back()).at + 16 - start, 4096));
+    }
+}
+
+bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
+    const Source& from = source(sample);
+    const i64 anchor = request_->anchors[sample];
+    if (&from != source_) {
+        source_ = &from;
+        reader.bind(from.view, request_->locked);
+        gap_ = from.view.gap * from.view.layout().width <= 2048 ? from.view.gap : 0;
+    }
+    sample_ = sample;
+    reader.patience = {0, allowed_reads};
+    try {
+        if (!from.view.live(anchor)) throw Failure{"missing", anchor};
+        return request_->transitions ? transition() : sequence();
+    } catch (Failure& failure) {
+        reader.decoder.forget_parents();
+        if (failure.number < 0 && failure.is("damage")) failure.number = anchor;
+        failure.path = from.view.ring->volume->path, failure.table = from.view.ring->name;
+        throw;
+    }
+}
+
+size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards) {
+    sources_ = &sources, request_ = &request, source_ = nullptr;
+    const BypassFence fence;
+    reader.decoder.bypass_caches = request.bytes > CACHED_BATCH;
+    std::vector<Miss> cold;
+    const size_t count = request.count;
+    const bool single_steps = request.transitions && request.length == 1;
+    const auto nth = [&](size_t turn) { return backwards ? count - 1 - turn : turn; };
+    Spot spots[SPOTS];
+    const auto locate_block = [&](size_t start) {
+        const size_t stop = std::min(count, start + BLOCK);
+        for (size_t turn = start; turn < stop; ++turn) spots[turn % SPOTS] = locate(nth(turn));
+        // Only in so tight a loop do the processor's walks of the page tables overlap.
+        for (size_t turn = start; turn < stop; ++turn) __builtin_prefetch(spots[turn % SPOTS].row);
+    };
+    locate_block(0);
+    for (size_t turn = 0; turn < std::min(count, ROWS_AHEAD); ++turn) spots[turn].prefetch();
+    size_t turn = 0;
+    for (size_t taken; (taken = claims.taken.fetch_add(claims.at_a_time)) < count;) {
+        for (const size_t stop = turn + std::min(claims.at_a_time, count - taken); turn < stop; ++turn) {
+            if (turn % BLOCK == 0) locate_block(turn + BLOCK);
+            if (turn + ROWS_AHEAD < count) spots[(turn + ROWS_AHEAD) % SPOTS].prefetch();
+            if (single_steps && copy_plain(nth(turn), spots[turn % SPOTS])) continue;
+            if (const u8* row = spots[(turn + FRAMES_AHEAD) % SPOTS].row; row && turn + FRAMES_AHEAD < count)
+                prefetch_frames(nth(turn + FRAMES_AHEAD), row);
+            if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0))
+                cold.emplace_back(nth(turn), reader.patience.reads);
+        }
+    }
+    retry(cold);
+    return turn;
+}
+
+void Gatherer::retry(std::vector<Miss>& cold) {
+    for (int round = 1; !cold.empty(); ++round) {
+        size_t left = 0;
+        for (const auto& [sample, reads] : cold) {
+            // Where every read has to be taken for cold, more rounds would cost warm data too much.
+            const View& view = source(sample).view;
+            const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
+            reader.decoder.begin(source_->view.ring->serial);
+            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS))
+                cold[left++] = {sample, reader.patience.reads};
+        }
+        cold.resize(left);
+    }
+}
+
+}  // namespace stepwell

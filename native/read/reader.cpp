@@ -1,0 +1,106 @@
+#include "read/reader.hpp"
+
+namespace stepwell {
+
+constexpr u64 NONE = ~u64(0);
+
+void Reader::bind(const View& view, bool locked) {
+    view_ = &view;
+    locked_ = locked;
+    patience = {};
+    rows.bind(view.file(), view.tape(ROWS), patience);
+    blobs.bind(view.file(), view.tape(BLOBS), patience);
+    state_.bind(view.file(), view.tape(STATE), patience);
+    decoder.begin(view.ring->serial);
+    carry_of_ = slot_of_ = NONE;
+}
+
+bool Reader::row(u64 id, u8* to, Row& row, u64 before, u64 after) {
+    const size_t width = view_->layout().width;
+    const u8* bytes = rows.get(id * width, width, before * width, after * width);
+    if (!bytes) return false;
+    std::memcpy(to, bytes, width);
+    if (row_checksum(*view_->map, id, bytes, width) != load<u32>(to)) damaged("a row's checksum is wrong", i64(id));
+    row = {id, to};
+    return true;
+}
+
+bool Reader::may_continue(const Row& from) const {
+    const u32 link = from.link();
+    return link & row::OPEN ? view_->ring->volume->lock.alive(link & ~row::OPEN) : link != 0;
+}
+
+Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
+    const u32 link = from.link();
+    if (!link || (from.finished() && !across_episodes)) return Next::NEVER;
+    if (link & row::OPEN) {
+        if (may_continue(from)) return Next::NOT_YET;
+        // The writer may have added a step, and then died, since the row was read.
+        if (!locked_ && view_->take<u32>(ROWS, from.id * view_->layout().width + row::LINK) != link) unsettled();
+        return Next::NEVER;
+    }
+    // A link is written before its step is published, so a killed writer can leave one that leads nowhere.
+    if (from.id + link >= view_->next) {
+        if (!locked_) unsettled();
+        return Next::NEVER;
+    }
+    if (!row(from.id + link, to, next, 0, after)) return Next::COLD;
+    if (next.back() != link && !locked_) unsettled();
+    return next.back() == link && (across_episodes || !next.has(row::OPENS)) ? Next::FOUND : Next::NEVER;
+}
+
+const u8* Reader::carried(const Row& row) {
+    const Layout& layout = view_->layout();
+    if (carry_of_ == row.id) return carry_.data();
+    carry_of_ = NONE;
+    const Ref where = ref(row, row::HEADER);
+    const u8* bytes = row.has(row::CARRIES)
+                          ? rows.get((row.id - row.back()) * layout.width + layout.carry_offset, layout.carry_size)
+                          : blobs.get(where.at, layout.carry_size);
+    if (!bytes) return nullptr;
+    std::memcpy(scratch(carry_, layout.carry_size), bytes, layout.carry_size);
+    if (checksum(1, bytes, layout.carry_size) != where.sum) damaged("an observation's checksum is wrong", i64(row.id));
+    carry_of_ = row.id;
+    return carry_.data();
+}
+
+const u8* Reader::slot(u64 id) {
+    const size_t size = view_->layout().slot_size();
+    if (slot_of_ == id) return slots_.data() + slot_index_ * size;
+    slot_of_ = NONE;
+    u8* const slots = scratch(slots_, 2 * size);
+    if (!state_.copy(id * 2 * size, 2 * size, slots)) return nullptr;
+    const auto whole = [&](int i) {
+        return slot_checksum(*view_, id, slots + i * size) == load<u32>(slots + i * size);
+    };
+    slot_index_ = load<u32>(slots + size + 4) > load<u32>(slots + 4);
+    // Both are verified, since damage can make the newer slot look like the older.
+    if (const bool newer = whole(slot_index_); !newer || !whole(slot_index_ ^ 1)) {
+        // Only a power loss leaves a slot torn for good. The other then holds the flushed value.
+        if (!locked_) unsettled();
+        slot_index_ ^= !newer;
+        if (id >= view_->map->crashed || !whole(slot_index_)) damaged("a mutable field's checksum is wrong", i64(id));
+    }
+    slot_of_ = id;
+    return slots + slot_index_ * size;
+}
+
+const u8* Reader::small(const Row& row, const Field& field) {
+    if (field.kind == INLINE) return row.bytes + field.offset;
+    const u8* block = field.kind == CARRIED ? carried(row) : slot(row.id);
+    return block ? block + field.offset : nullptr;
+}
+
+bool Reader::framed(const Row& row, const Field& field, u8* to, u64 ahead) {
+    return decoder.decode(blobs, ref(row, field.offset), field.size, to, ahead);
+}
+
+bool Reader::ragged(const Ref& ref, Bytes& to) {
+    if (ref.size && !blobs.tape().holds(ref.at, ref.size)) damaged("a ragged field lies outside its tape");
+    to.resize(ref.size);
+    if (ref.size && !blobs.copy(ref.at, ref.size, to.data())) return false;
+    if (checksum(1, to.data(), to.size()) != ref.sum) damaged("a ragged field's checksum is wrong");
+    return true;
+}
+
+}  // namespace stepwell

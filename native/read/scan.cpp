@@ -1,0 +1,98 @@
+#include "read/scan.hpp"
+
+namespace stepwell {
+namespace {
+
+void verify_fields(const View& view, Reader& reader, const Row& row, Counters& counters) {
+    const Layout& layout = view.layout();
+    Bytes ragged;
+    if (layout.ragged_total) counters.ragged = load<u64>(row.bytes + layout.ragged_total);
+    for (const Field& field : layout.fields) {
+        if (field.kind == FRAMED) {
+            reader.framed(row, field, nullptr, Cursor::MAX_AROUND / 4);
+            counters.blob = std::max(counters.blob, reader.decoder.value().end);
+        } else if (field.kind == RAGGED) {
+            const Ref ref = reader.ref(row, field.offset);
+            reader.ragged(ref, ragged);
+            counters.ragged += ref.size;
+            if (ref.size) counters.blob = std::max(counters.blob, ref.at + ref.size);
+        } else {
+            reader.small(row, field);
+        }
+    }
+    if (layout.carry_size && !row.has(row::CARRIES))
+        counters.blob = std::max(counters.blob, reader.ref(row, row::HEADER).at + layout.carry_size);
+}
+
+// Whether what was written outside checksums for this row is there.
+bool verify_links(const View& view, Reader& reader, const Row& row, bool mend) {
+    bool right = true;
+    const auto expect = [&](int tape, u64 at, auto found, auto wanted) {
+        if (found != wanted && mend) view.put(tape, at, wanted);
+        right &= found == wanted;
+    };
+    if (const u64 at = row.episode() * EPISODE_SIZE; row.has(row::OPENS) && view.tape(EPISODES).holds(at, EPISODE_SIZE))
+        expect(EPISODES, at, view.take<u64>(EPISODES, at), row.id);
+    if (!row.back() || !view.live(i64(row.id - row.back()))) return right;
+    const u64 at = (row.id - row.back()) * view.layout().width;
+    const u8* previous = reader.rows.get(at, row::HEADER);
+    const u8 mark = row.has(row::OPENS) && !(previous[row::FLAGS] & row::FINISHES) ? row::ENDED : 0;
+    expect(ROWS, at + row::MARK, previous[row::MARK], mark);
+    expect(ROWS, at + row::LINK, load<u32>(previous + row::LINK), row.back());
+    return right;
+}
+
+}  // namespace
+
+Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters) {
+    reader.bind(view, true);
+    reader.decoder.forget_parents();
+    Verdict verdict{start, "", true};
+    Bytes bytes(view.layout().width);
+    try {
+        for (Row row; verdict.stop < stop; ++verdict.stop) {
+            Counters after = counters;
+            reader.row(verdict.stop, bytes.data(), row, 0, stop - verdict.stop - 1);
+            // A power loss can keep a row, and lose the catalog's record of the room for its episode.
+            if (row.episode() >= view.tape(EPISODES).end() / EPISODE_SIZE) damaged("its episode has no record");
+            verify_fields(view, reader, row, after);
+            verdict.linked &= verify_links(view, reader, row, mend);
+            after.episodes = std::max(after.episodes, row.episode() + 1);
+            after.gap = std::max<u64>(after.gap, row.back());
+            counters = after;
+        }
+    } catch (const Failure& failure) {
+        if (!failure.is("damage")) throw;
+        verdict.reason = failure.what;
+    }
+    // A step that recovery turns down leaves its addresses to be used again.
+    reader.decoder.forget_parents();
+    return verdict;
+}
+
+void read_headers(const View& view, Reader& reader, u64 start, u64 stop, i64* to) {
+    reader.bind(view, true);
+    Bytes bytes(view.layout().width);
+    for (Row row; start < stop; ++start) {
+        if (!view.live(i64(start))) throw Failure{"missing", i64(start)};
+        reader.row(start, bytes.data(), row, 0, stop - start - 1);
+        *to++ = row.back(), *to++ = i64(row.t()), *to++ = i64(row.episode());
+        *to++ = row.bytes[row::FLAGS] | (row.finished() ? row::FINISHES : 0);
+    }
+}
+
+u64 walk(const View& view, Reader& reader, u64 id, u64 steps) {
+    if (!view.live(i64(id))) throw Failure{"missing", i64(id)};
+    reader.bind(view, true);
+    const size_t width = view.layout().width;
+    Bytes bytes(2 * width);
+    Row row, next;
+    reader.row(id, bytes.data(), row);
+    for (u64 i = 1; i <= steps; ++i, row = next) {
+        const u64 ahead = row.link() * width <= 2048 ? std::min(steps - i, i) * row.link() : 0;
+        if (reader.successor(row, false, bytes.data() + i % 2 * width, next, ahead) != Reader::Next::FOUND) break;
+    }
+    return row.id;
+}
+
+}  // namespace stepwell

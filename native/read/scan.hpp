@@ -1,0 +1,24 @@
+// Loops over runs of rows, for recovery, checking and episodes. They run under the lock.
+#pragma once
+
+#include "read/reader.hpp"
+
+namespace stepwell {
+
+struct Verdict {
+    u64 stop;            // the first id that isn't sound, or the end of the range
+    std::string reason;  // why not
+    bool linked;         // whether the sound steps' links and episode records are right
+};
+
+// Verifies every byte of the steps from `start` on, up to the first bad one, and moves `counters`
+// past them. With `mend`, it rewrites links and episode records that are wrong.
+Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters);
+
+// Writes four numbers for each id: its link back, `t`, episode and flags. A mark counts as FINISHES.
+void read_headers(const View& view, Reader& reader, u64 start, u64 stop, i64* to);
+
+// Follows an episode from `id` for up to `steps` steps. Returns the id that it got to.
+u64 walk(const View& view, Reader& reader, u64 id, u64 steps);
+
+}  // namespace stepwell

@@ -1,0 +1,155 @@
+#include "select/window_index.hpp"
+
+namespace stepwell {
+
+void Anchors::mark(u64 word) {
+    if (word - base_ < words_.size()) groups_[(word - base_) / FAN].stale |= u64(1) << word % FAN;
+}
+
+void Anchors::set(u64 id) {
+    if (id < first_) return;
+    u64& bits = words_[id / 64 - base_].bits;
+    count_ += !(bits >> id % 64 & 1);
+    bits |= u64(1) << id % 64;
+    mark(id / 64);
+}
+
+void Anchors::clear(u64 word, u64 bits) {
+    if (word - base_ >= words_.size() || !(bits &= words_[word - base_].bits)) return;
+    words_[word - base_].bits ^= bits;
+    count_ -= __builtin_popcountll(bits);
+    mark(word);
+}
+
+void Anchors::evict(u64 first) {
+    for (u64 word = first_ / 64; word < std::min(first / 64, base_ + words_.size()); ++word) clear(word, ~u64(0));
+    clear(first / 64, (u64(1) << first % 64) - 1);
+    for (; !groups_.empty() && base_ + FAN <= first / 64; base_ += FAN) {
+        words_.erase(words_.begin(), words_.begin() + FAN);
+        groups_.pop_front();
+    }
+    if (groups_.empty()) base_ = first / 64 / FAN * FAN;
+    first_ = first;
+    scanned_ = std::max(scanned_, first);
+}
+
+void Anchors::close(Chain& chain) {
+    if (shape_.pad)
+        for (const auto& anchor : chain.waiting) set(anchor.first);
+    waiting_ -= chain.waiting.size();
+}
+
+void Anchors::follow(const Row& row) {
+    const bool linked = row.back() && (shape_.across_episodes || !row.has(row::OPENS));
+    auto node = linked ? chains_.extract(row.id - row.back()) : decltype(chains_)::node_type();
+    if (node) node.key() = row.id;
+    const auto at = node ? chains_.insert(std::move(node)).position : chains_.try_emplace(row.id).first;
+    Chain& chain = at->second;
+    if (row.t() % shape_.stride == 0 && (shape_.pad || chain.steps >= shape_.burn_in))
+        chain.waiting.emplace_back(row.id, chain.steps), ++waiting_;
+    ++chain.steps;
+    if (!chain.waiting.empty() && chain.steps - chain.waiting.front().second >= shape_.length) {
+        set(chain.waiting.front().first);
+        chain.waiting.pop_front(), --waiting_;
+    }
+    if (!row.link() || (row.finished() && !shape_.across_episodes)) close(chain), chains_.erase(at);
+}
+
+// `end_episode`, a cut or a writer's death can end a chain long after its last row was seen.
+void Anchors::close_ended_chains(const View& view, Reader& reader) {
+    Bytes rows(2 * view.layout().width);
+    u32 living = 0;
+    for (auto at = chains_.begin(); at != chains_.end();) {
+        Row last, next;
+        bool ended = at->first < view.first;
+        if (!ended) {
+            reader.row(at->first, rows.data(), last);
+            const bool waits = last.link() == living && living && (shape_.across_episodes || !last.finished());
+            ended = !waits && reader.successor(last, shape_.across_episodes, rows.data() + view.layout().width, next) ==
+                                  Reader::Next::NEVER;
+            if (!ended && last.link() & row::OPEN) living = last.link();
+        }
+        if (ended) close(at->second);
+        at = ended ? chains_.erase(at) : std::next(at);
+    }
+}
+
+bool Anchors::advance(const View& view, Reader& reader, u64 limit) {
+    reader.bind(view, true);
+    evict(view.first);
+    const u64 stop = std::min(view.next, scanned_ + limit);
+    while ((base_ + words_.size()) * 64 < stop) words_.resize(words_.size() + FAN), groups_.emplace_back();
+    Bytes bytes(view.layout().width);
+    for (Row row; scanned_ < stop; ++scanned_) {
+        reader.row(scanned_, bytes.data(), row, 0, stop - scanned_ - 1);
+        follow(row);
+    }
+    close_ended_chains(view, reader);
+    return scanned_ == view.next;
+}
+
+void Anchors::forbid(const View& view, const i64* ids, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        if (view.live(ids[i])) clear(ids[i] / 64, u64(1) << ids[i] % 64);
+}
+
+// The mass of each of the word's ids, or 0 if it is no anchor.
+void Anchors::weigh(const View& view, u64 word, double* masses) {
+    const u64 bits = words_[word - base_].bits;
+    std::fill_n(masses, 64, 1.0);
+    if (bits && view.layout().prioritized()) {
+        const u64 low = __builtin_ctzll(bits), high = 64 - __builtin_clzll(bits);
+        Tree(view).leaves(word * 64 + low, high - low, masses + low);
+    }
+    for (int i = 0; i < 64; ++i) masses[i] = bits >> i & 1 ? masses[i] : 0;
+}
+
+void Anchors::resum(const View& view) {
+    if (view.layout().prioritized()) {
+        Tree tree(view);
+        tree.settle();
+        if (view.ring->head().updates != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
+        stamp_ = view.ring->head().updates;
+    }
+    for (size_t i = 0; i < groups_.size(); ++i) {
+        Group& group = groups_[i];
+        if (!group.stale) continue;
+        double sum = 0;
+        for (u64 j = 0; j < FAN; ++j) {
+            Word& word = words_[i * FAN + j];
+            if (group.stale >> j & 1) {
+                double masses[64];
+                weigh(view, base_ + i * FAN + j, masses);
+                word.sum = std::accumulate(masses, masses + 64, 0.0);
+            }
+            sum += word.sum;
+        }
+        group = {0, sum};
+    }
+}
+
+double Anchors::draw(const View& view, const double* uniform, size_t count, i64* ids, double* masses) {
+    resum(view);
+    std::vector<double> starts;
+    std::vector<size_t> groups;
+    double total = 0;
+    for (size_t i = 0; i < groups_.size(); total += groups_[i++].sum)
+        if (groups_[i].sum > 0) starts.push_back(total), groups.push_back(i);
+    if (!(total >= 0 && std::isfinite(total))) damaged("a priority is no number");
+    for (size_t i = 0; i < count && total > 0; ++i) {
+        double point = uniform[i] * total, below[64];
+        const size_t at = std::upper_bound(starts.begin() + 1, starts.end(), point) - starts.begin() - 1;
+        point -= starts[at];
+        for (u64 j = 0; j < FAN; ++j) below[j] = words_[groups[at] * FAN + j].sum;
+        const i64 chosen = pick(below, FAN, point);
+        if (chosen < 0) damaged("a priority is negative");
+        const u64 word = base_ + groups[at] * FAN + chosen;
+        weigh(view, word, below);
+        const i64 bit = pick(below, 64, point);
+        if (bit < 0) damaged("a priority changed by itself");
+        ids[i] = i64(word * 64) + bit, masses[i] = below[bit];
+    }
+    return total;
+}
+
+}  // namespace stepwell

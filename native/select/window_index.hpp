@@ -1,0 +1,67 @@
+// The steps that can anchor a window of one shape: a bit for each id, and sums to draw from them.
+// It lives in one process, follows the table incrementally, and is used under the lock.
+#pragma once
+
+#include <deque>
+#include <numeric>
+#include <unordered_map>
+
+#include "select/sum_tree.hpp"
+
+namespace stepwell {
+
+struct WindowShape {
+    u64 burn_in, length, stride;
+    bool pad, across_episodes;
+};
+
+class Anchors {
+public:
+    explicit Anchors(WindowShape shape) : shape_(shape) {}
+
+    // Looks at up to `limit` new rows. Returns true once it has caught up, and can be drawn from.
+    bool advance(const View& view, Reader& reader, u64 limit);
+    // These ids have lost part of their burn-in to eviction.
+    void forbid(const View& view, const i64* ids, size_t count);
+    // Turns each of `uniform`, in [0, 1), into an id and its mass. Returns the total mass.
+    double draw(const View& view, const double* uniform, size_t count, i64* ids, double* masses);
+
+    u64 count() const { return count_; }
+    size_t bytes() const {
+        return words_.size() * (sizeof(Word) + 1) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_;
+    }
+
+private:
+    // A run of linked steps that may still grow, and its anchors that wait for their tails.
+    struct Chain {
+        u64 steps = 0;
+        std::deque<std::pair<u64, u64>> waiting;  // an id, and the steps before it
+    };
+    struct Word {
+        u64 bits = 0;
+        double sum = 0;
+    };
+
+    void evict(u64 first);
+    void follow(const Row& row);
+    void close(Chain& chain);
+    void close_ended_chains(const View& view, Reader& reader);
+    void set(u64 id);
+    void clear(u64 word, u64 bits);
+    void mark(u64 word);
+    void weigh(const View& view, u64 word, double* masses);
+    void resum(const View& view);
+
+    WindowShape shape_;
+    std::unordered_map<u64, Chain> chains_;  // by the id of their last step
+    // Words are kept in whole groups of 64, and `base_` is the number of the first.
+    std::deque<Word> words_;
+    struct Group {
+        u64 stale = 0;  // a bit for each word whose sum is out of date
+        double sum = 0;
+    };
+    std::deque<Group> groups_;
+    u64 base_ = 0, first_ = 0, scanned_ = 0, stamp_ = 0, count_ = 0, waiting_ = 0;
+};
+
+}  // namespace stepwell

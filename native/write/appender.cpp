@@ -1,0 +1,178 @@
+// The course of an append: streams, room, links, publication. `compose.cpp` builds each row.
+#include "write/appender.hpp"
+
+namespace stepwell {
+
+// A step's input and its stream are fetched this many steps before their turn.
+constexpr size_t AHEAD = 12;
+
+StreamKey Appender::key(size_t step) const {
+    const auto& keys = steps_->keys;
+    return keys.empty() ? StreamKey{i64(step), {}} : keys[keys.size() == 1 ? 0 : step];
+}
+
+void Appender::resolve_streams() {
+    const Steps& steps = *steps_;
+    const bool one = steps.keys.size() == 1;
+    const size_t count = one ? 1 : steps.count;
+    streams_->prune(view_.first, count - std::min(count, steps.keys.empty() ? streams_->size() : 0));
+    ++call_;
+    targets_.assign(count, nullptr);
+    for (size_t i = 0; i < count; ++i) {
+        if (!one && steps.mask && !steps.mask[i]) continue;
+        Stream& stream =
+            steps.keys.empty() ? streams_->find_or_add({i64(i), {}}) : streams_->find_or_add(steps.keys[i]);
+        if (stream.call == call_) throw Failure{"repeat", i64(i)};
+        stream.call = call_;
+        targets_[i] = &stream;
+    }
+}
+
+void Appender::ensure_room(size_t step, Stream& stream, Host& host) {
+    const Layout& layout = view_.layout();
+    u64 worst = worst_;
+    for (const Channel& channel : layout.ragged)
+        for (const int field : {channel.field, channel.successor})
+            if (field >= 0) worst += steps_->columns[field].pieces[step].size;
+    const u64 episodes = counters_.episodes + !stream.place.open;
+    while (next_ >= view_.map->room || counters_.blob + worst > view_.tape(BLOBS).end() ||
+           episodes * EPISODE_SIZE > view_.tape(EPISODES).end()) {
+        if (!host.make_room(next_, steps_->count - step, counters_.blob, counters_.blob + worst, episodes)) publish();
+        view_ = View(*view_.ring);
+    }
+    blobs_.begin_step(view_, stream.place.chunk, counters_.blob, worst);
+}
+
+void Appender::prefetch(size_t step) const {
+    for (const Column& column : steps_->columns)
+        if (column.stride > 8) __builtin_prefetch(column.data + i64(step) * column.stride);
+    if (step >= targets_.size()) return;
+    if (const Stream* stream = targets_[step]) prefetch_lines(bytes_of(*stream), sizeof *stream);
+    if (const Stream* stream = targets_[step - AHEAD / 2])
+        prefetch_lines(stream->tail.data(), std::min<size_t>(stream->tail.size(), 256));
+}
+
+void Appender::link(u64 from, u32 distance) {
+    const u64 at = from * view_.layout().width + row::LINK;
+    if (from < view_.next)
+        links_.push_back({from, distance});
+    else if (u8* waiting = pens_[ROWS].find(at))
+        store(waiting, distance);
+    else
+        view_.put(ROWS, at, distance);
+}
+
+// Neighbours are rewritten as one run where each would be a system call, or each few a page fault.
+void Appender::write_links() {
+    const size_t width = view_.layout().width;
+    const Tape& tape = view_.tape(ROWS);
+    const bool many = links_.size() * width >= DataFile::LONG_WRITE;
+    for (size_t i = 0, j; i < links_.size(); i = j) {
+        const u64 from = links_[i].from, at = from * width + row::LINK;
+        j = i + 1;
+        if (from < view_.first) continue;
+        if (many ||
+            !view_.file().writes_in_place(tape.offsets[tape.extent(at)] + at - tape.bounds[tape.extent(at)] + 4))
+            while (j < links_.size() && (links_[j].from - links_[j - 1].from) <= 2048 / width &&
+                   (links_[j].from - from) * width < Cursor::MAX_AROUND)
+                ++j;
+        if (j == i + 1) {
+            view_.put(ROWS, at, links_[i].distance);
+            continue;
+        }
+        const u64 size = (links_[j - 1].from - from) * width + 4;
+        u8* run = scratch(spare_, size);
+        tape.read(view_.file(), at, size, run);
+        for (size_t k = i; k < j; ++k) store(run + (links_[k].from - from) * width, links_[k].distance);
+        tape.write(view_.file(), at, run, size);
+    }
+    links_.clear();
+}
+
+void Appender::publish() {
+    if (next_ == view_.next) return;
+    blobs_.flush();
+    for (const int name : {STATE, PRIORITIES, MASSES, EPISODES, ROWS})
+        pens_[name].flush(view_.file(), view_.tape(name));
+    write_links();
+    // The head moves last: a reader that sees it can trust all that the new rows point to.
+    Head& head = view_.ring->head();
+    head.publish(next_, counters_);
+    head.appending.store(0, std::memory_order_release);
+    view_.next = next_;
+    undo_.clear(), undo_tails_.clear();
+    saved_ = false;
+}
+
+void Appender::roll_back() {
+    Cache& cache = view_.ring->volume->cache;
+    const auto drop = [&](const std::weak_ptr<Memories>& slot) {
+        if (const auto memories = slot.lock()) cache.drop(*memories);
+    };
+    const u8* tail = undo_tails_.data();
+    for (const Undo& undo : undo_) {
+        Stream& stream = *undo.stream;
+        stream.place = undo.place;
+        std::copy_n(tail, stream.tail.size(), stream.tail.data());
+        tail += stream.tail.size();
+        drop(stream.memories);
+    }
+    if (!undo_.empty()) drop(streams_->shared);
+    for (Pen& pen : pens_) pen.discard();
+    blobs_.pen.discard();
+    undo_.clear(), undo_tails_.clear(), links_.clear();
+}
+
+// A stream with no last step is new and unused, or was named and has finished.
+void Appender::finish() {
+    for (size_t i = 0; i < targets_.size(); ++i)
+        if (targets_[i] && targets_[i]->place.last < 0) streams_->forget(key(i));
+    targets_.clear();
+    view_ = {};
+}
+
+void Appender::append(const Ring& ring, Streams& streams, const Steps& steps, Host& host) {
+    Head& head = ring.head();
+    if (head.appending) {
+        host.renew_salt();
+        head.appending = 0;
+    }
+    streams_ = &streams, steps_ = &steps;
+    view_ = View(ring);
+    next_ = view_.next;
+    counters_ = head.current();
+    saved_ = false;
+    const Layout& layout = view_.layout();
+    worst_ = layout.carry_size;
+    for (const Channel& channel : layout.framed)
+        worst_ += Encoder::worst_case(layout.fields[channel.field].size) * (channel.successor < 0 ? 1 : 2);
+
+    try {
+        resolve_streams();
+        const bool one = steps.keys.size() == 1;
+        for (size_t i = 0; i < steps.count; ++i) {
+            steps.ids[i] = -1;
+            if (steps.mask && !steps.mask[i]) continue;
+            if (i + AHEAD < steps.count) prefetch(i + AHEAD);
+            Stream& stream = *targets_[one ? 0 : i];
+            ensure_room(i, stream, host);
+            if (!one || !saved_) {
+                undo_tails_.insert(undo_tails_.end(), stream.tail.begin(), stream.tail.end());
+                undo_.push_back({&stream, stream.place});
+            }
+            // The flag must be up before the first row can reach the file.
+            if (!saved_) head.appending.store(1);
+            saved_ = true;
+            add(i, stream, steps.keys.empty() || steps.keys[one ? 0 : i].lasts());
+            steps.ids[i] = i64(next_++);
+        }
+        publish();
+    } catch (...) {
+        roll_back();
+        finish();
+        throw;
+    }
+    finish();
+}
+
+}  // namespace stepwell

@@ -1,0 +1,100 @@
+// Adds steps to a table. They are written past its end, where no reader looks, and published together
+// by one atomic store; a failure before that leaves the table and its streams as they were.
+#pragma once
+
+#include "write/streams.hpp"
+
+namespace stepwell {
+
+// One field of the steps to add, in the caller's memory.
+struct Column {
+    struct Piece {
+        const u8* data;
+        size_t size;
+    };
+    const u8* data = nullptr;
+    i64 stride = 0;                    // from step to step
+    const ssize_t* strides = nullptr;  // of one step's axes, unless it is contiguous
+    std::vector<Piece> pieces;         // of a ragged field, one for each step
+    u8 number[8];                      // where a Python scalar is put
+
+    // The step's bytes, contiguous. Valid until `buffer` is used again.
+    const u8* at(size_t step, const Field& field, Bytes& buffer) const {
+        const u8* start = (data ? data : number) + i64(step) * stride;
+        return strides ? packed(start, field, buffer) : start;
+    }
+    const u8* packed(const u8* start, const Field& field, Bytes& buffer) const;
+};
+
+struct Steps {
+    size_t count = 1;
+    std::vector<Column> columns;
+    std::vector<StreamKey> keys;  // one for all steps, one each, or none for 0, 1, 2...
+    const u8* mask = nullptr;
+    const double* priorities = nullptr;
+    i64* ids = nullptr;
+    u64 first_t = 0;  // where the first step stands in its episode, if it opens one
+};
+
+// What Python decides during an append.
+struct Host {
+    // The next step needs the tapes to reach its id and these ends; `coming` steps are left to write.
+    // Returns false to have the steps written so far published first.
+    virtual bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) = 0;
+    // An append was cut short, so rows that were never published may carry good checksums.
+    virtual void renew_salt() = 0;
+};
+
+class Appender {
+public:
+    // The caller holds the lock.
+    void append(const Ring& ring, Streams& streams, const Steps& steps, Host& host);
+
+private:
+    struct Undo {
+        Stream* stream;
+        Stream::Place place;
+    };
+    struct Link {
+        u64 from;
+        u32 distance;
+    };
+
+    StreamKey key(size_t step) const;
+    void resolve_streams();
+    void ensure_room(size_t step, Stream& stream, Host& host);
+    void prefetch(size_t step) const;
+    void add(size_t step, Stream& stream, bool lasts);
+    bool put_small_pairs(size_t step, Stream& stream, u8* row);
+    bool put_framed(size_t step, Stream& stream, u8* row);
+    bool put_ragged(size_t step, Stream& stream, u8* row);
+    void put_state(size_t step);
+    void put_priority(size_t step);
+    void recall(Memory& memory, const Ref& ref, size_t size);
+    std::shared_ptr<Memories> memories(std::weak_ptr<Memories>& slot);
+    const u8* input(int field, size_t step, int buffer = 0);
+    bool flag(int field, size_t step);
+    void link(u64 from, u32 distance);
+    void write_links();
+    void publish();
+    void roll_back();
+    void finish();
+
+    Streams* streams_ = nullptr;
+    const Steps* steps_ = nullptr;
+    View view_;
+    u64 next_ = 0, worst_ = 0, call_ = 0;
+    Counters counters_;
+    bool saved_ = false;
+
+    std::vector<Stream*> targets_;
+    std::vector<Undo> undo_;
+    std::vector<Link> links_;
+    Bytes undo_tails_, inputs_[2], spare_;
+    Pen pens_[MASSES + 1];
+    BlobWriter blobs_;
+    Encoder encoder_;
+    Reader reader_;
+};
+
+}  // namespace stepwell

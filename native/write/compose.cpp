@@ -1,0 +1,228 @@
+// Builds one step's row, and writes what the row points to. Each `put_` function for paired fields
+// returns whether every X equalled the previous step's next_X.
+#include "select/sum_tree.hpp"
+#include "write/appender.hpp"
+
+namespace stepwell {
+namespace {
+
+constexpr u64 MAX_LINK = row::OPEN - 1;
+
+u8* copy_strided(u8* to, const u8* from, const Field& field, const ssize_t* strides, size_t axis) {
+    if (axis == field.shape.size()) return std::copy_n(from, field.item, to);
+    for (i64 i = 0; i < field.shape[axis]; ++i)
+        to = copy_strided(to, from + i * strides[axis], field, strides, axis + 1);
+    return to;
+}
+
+bool same(const u8* a, const u8* b, size_t size) { return !size || !std::memcmp(a, b, size); }
+
+}  // namespace
+
+const u8* Column::packed(const u8* start, const Field& field, Bytes& buffer) const {
+    copy_strided(scratch(buffer, field.size + 1), start, field, strides, 0);
+    return buffer.data();
+}
+
+const u8* Appender::input(int field, size_t step, int buffer) {
+    return steps_->columns[field].at(step, view_.layout().fields[field], inputs_[buffer]);
+}
+
+bool Appender::flag(int field, size_t step) {
+    return field >= 0 && view_.layout().fields[field].number(input(field, step)) != 0;
+}
+
+// The tail holds the carried pairs first, in the order of the row's block of successors.
+bool Appender::put_small_pairs(size_t step, Stream& stream, u8* row) {
+    const Layout& layout = view_.layout();
+    bool follows = stream.place.last >= 0, carries = follows;
+    u8* tail = stream.tail.data();
+    for (const Channel& pair : layout.small_pairs) {
+        const Field& field = layout.fields[pair.field];
+        const u8* bytes = input(pair.field, step);
+        if (!same(tail, bytes, field.size)) {
+            follows = false;
+            carries &= field.kind != CARRIED;
+            std::memcpy(tail, bytes, field.size);
+        }
+        if (field.kind != CARRIED) std::copy_n(input(pair.successor, step), field.size, tail);
+        tail += field.size;
+    }
+    if (!layout.carry_size) return follows;
+    tail = stream.tail.data();
+    if (carries && u64(stream.place.last) >= view_.map->row_floor) {
+        row[row::FLAGS] |= row::CARRIES;
+        Ref{0, 0, checksum(1, tail, layout.carry_size)}.put(row + row::HEADER);
+    } else {
+        blobs_.put(tail, layout.carry_size).put(row + row::HEADER);
+    }
+    std::memcpy(tail, row + layout.carry_offset, layout.carry_size);
+    return follows;
+}
+
+std::shared_ptr<Memories> Appender::memories(std::weak_ptr<Memories>& slot) {
+    if (auto kept = slot.lock()) return kept;
+    const Layout& layout = view_.layout();
+    auto made = std::make_shared<Memories>();
+    made->channels.resize(layout.framed.size());
+    // A stream holds its last value and a base; the table's own memory only a base.
+    for (const Channel& channel : layout.framed)
+        made->size += sizeof(Memory) + layout.fields[channel.field].size * (&slot == &streams_->shared ? 1 : 2);
+    view_.ring->volume->cache.keep(made);
+    slot = made;
+    return made;
+}
+
+void Appender::recall(Memory& memory, const Ref& ref, size_t size) {
+    blobs_.flush();
+    reader_.bind(view_, true);
+    reader_.decoder.forget_parents();
+    memory.bytes.resize(size);
+    try {
+        reader_.decoder.decode(reader_.blobs, ref, size, memory.bytes.data());
+    } catch (const Failure& failure) {
+        // Damage to an old step is for its readers to report. The new one is stored whole.
+        if (!failure.is("damage")) throw;
+        return;
+    }
+    memory.value = reader_.decoder.value();
+    memory.ref = ref;
+    memory.known = true;
+}
+
+bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
+    const Layout& layout = view_.layout();
+    if (layout.framed.empty()) return true;
+    const auto table = memories(streams_->shared), own = memories(stream.memories);
+    bool follows = true;
+    u8* last_ref = stream.tail.data() + streams_->refs_offset();
+    for (size_t i = 0; i < layout.framed.size(); ++i, last_ref += Ref::SIZE) {
+        const Channel& channel = layout.framed[i];
+        const size_t size = layout.fields[channel.field].size;
+        Memory &memory = own->channels[i], &shared = table->channels[i];
+        if (!memory.known && stream.place.last >= i64(view_.first))
+            recall(memory, Ref::from(last_ref, view_.tape(BLOBS).start()), size);
+
+        const u8* now = input(channel.field, step);
+        const u8* next = channel.successor < 0 ? nullptr : input(channel.successor, step, 1);
+        const bool unchanged = memory.known && same(memory.bytes.data(), now, size);
+        const bool still = next && same(now, next, size);
+        follows &= unchanged || !next;
+
+        // Only two values that differ, within an episode, say anything about the layout.
+        Stack& stack = shared.value.stack;
+        if (!stack.run) stack = memory.known ? memory.value.stack : Stack{1, u32(size)};
+        const bool tells = next ? !still : memory.known && stream.place.open && !unchanged;
+        if (tells)
+            stack = Encoder::find_stack(channel, stack, next ? now : memory.bytes.data(), next ? next : now, size);
+
+        if (!unchanged || !Encoder::in_reach(blobs_, memory))
+            encoder_.encode(blobs_, memory, shared, stack, tells && !next, now, size);
+        memory.ref.put(row + layout.fields[channel.field].offset);
+        if (next && !still) encoder_.encode(blobs_, memory, shared, stack, true, next, size);
+        if (next) memory.ref.put(row + layout.fields[channel.successor].offset);
+        memory.ref.put(last_ref);
+    }
+    return follows;
+}
+
+bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
+    const Layout& layout = view_.layout();
+    bool follows = true;
+    u8* last_ref = stream.tail.data() + streams_->refs_offset() + layout.framed.size() * Ref::SIZE;
+    for (const Channel& channel : layout.ragged) {
+        const Column::Piece& now = steps_->columns[channel.field].pieces[step];
+        Ref ref = Ref::from(last_ref, view_.tape(BLOBS).start());
+        bool unchanged =
+            stream.place.last >= i64(view_.first) && ref.size == now.size && ref.sum == checksum(1, now.data, now.size);
+        for (u64 done = 0; unchanged && done < now.size; done += Pen::SIZE) {
+            const u64 part = std::min<u64>(Pen::SIZE, now.size - done);
+            blobs_.flush();
+            view_.tape(BLOBS).read(view_.file(), ref.at + done, part, scratch(spare_, part));
+            unchanged = same(spare_.data(), now.data + done, part);
+        }
+        if (!unchanged || !blobs_.in_reach(ref.at)) ref = blobs_.put(now.data, now.size);
+        ref.put(row + layout.fields[channel.field].offset);
+        counters_.ragged += now.size;
+        if (channel.successor >= 0) {
+            const Column::Piece& next = steps_->columns[channel.successor].pieces[step];
+            (ref = blobs_.put(next.data, next.size)).put(row + layout.fields[channel.successor].offset);
+            counters_.ragged += next.size;
+            follows &= unchanged;
+        }
+        ref.put(last_ref);
+        last_ref += Ref::SIZE;
+    }
+    return follows;
+}
+
+void Appender::put_state(size_t step) {
+    const Layout& layout = view_.layout();
+    const size_t size = layout.slot_size();
+    u8* slots = pens_[STATE].claim(view_.file(), view_.tape(STATE), next_ * 2 * size, 2 * size);
+    std::memset(slots, 0, size);
+    for (size_t i = 0; i < layout.fields.size(); ++i)
+        if (const Field& field = layout.fields[i]; field.kind == MUTABLE)
+            std::copy_n(input(int(i), step), field.size, slots + field.offset);
+    store(slots, slot_checksum(view_, next_, slots));
+    std::memcpy(slots + size, slots, size);
+}
+
+void Appender::put_priority(size_t step) {
+    const double priority = steps_->priorities ? steps_->priorities[step] : default_priority(counters_);
+    counters_.top_priority = std::max(counters_.top_priority, priority);
+    store(pens_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8),
+          mask_priority(view_, next_, priority));
+    store(pens_[MASSES].claim(view_.file(), view_.tape(MASSES), next_ * 8, 8), mass(priority, view_.layout().alpha));
+}
+
+void Appender::add(size_t step, Stream& stream, bool lasts) {
+    const Layout& layout = view_.layout();
+    Stream::Place& place = stream.place;
+    if (place.last >= 0 && next_ - place.last > MAX_LINK) {
+        link(place.last, 0);
+        place.last = -1, place.open = false;
+    }
+    const u32 back = place.last < 0 ? 0 : u32(next_ - place.last);
+    const bool finishes = flag(layout.terminated, step) || flag(layout.truncated, step);
+
+    u8* const row = pens_[ROWS].claim(view_.file(), view_.tape(ROWS), next_ * layout.width, layout.width);
+    row[row::MARK] = 0;
+    row[row::FLAGS] = (place.open ? 0 : row::OPENS) | (finishes ? row::FINISHES : 0);
+    if (layout.ragged_total) store(row + layout.ragged_total, counters_.ragged);
+    for (size_t i = 0; i < layout.fields.size(); ++i)
+        if (const Field& field = layout.fields[i]; field.kind == INLINE)
+            copy_small(row + field.offset, input(int(i), step), field.size);
+    const bool small = put_small_pairs(step, stream, row), framed = put_framed(step, stream, row);
+    if (!(put_ragged(step, stream, row) && small && framed)) row[row::FLAGS] |= row::BREAKS;
+    if (layout.state_size) put_state(step);
+    if (layout.prioritized()) put_priority(step);
+
+    if (place.open) {
+        ++place.t;
+    } else {
+        place.episode = counters_.episodes++, place.t = steps_->first_t && !step ? steps_->first_t : 0;
+        u8* record =
+            pens_[EPISODES].claim(view_.file(), view_.tape(EPISODES), place.episode * EPISODE_SIZE, EPISODE_SIZE);
+        store(record, next_), store(record + 8, next_);
+    }
+    if (place.open && (finishes || place.t % EPISODE_HINT_EVERY == 0)) {
+        if (u8* waiting = pens_[EPISODES].find(place.episode * EPISODE_SIZE + 8))
+            store(waiting, next_);
+        else
+            hint_episode(view_, place.episode, next_);
+    }
+
+    const bool over = finishes && !lasts;
+    store(row + row::LINK, over ? 0 : row::OPEN | view_.ring->volume->lock.user());
+    store(row + row::BACK, back);
+    store(row + row::T, place.t, 5);
+    store(row + row::EPISODE, place.episode, 5);
+    store(row + row::CHECKSUM, row_checksum(*view_.map, next_, row, layout.width));
+    if (back) link(place.last, back);
+    counters_.gap = std::max<u64>(counters_.gap, back);
+    place.last = over ? -1 : i64(next_);
+    place.open = !finishes;
+}
+
+}  // namespace stepwell

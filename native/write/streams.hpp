@@ -1,0 +1,77 @@
+// What this process knows of the streams that it writes to one table.
+#pragma once
+
+#include <unordered_map>
+
+#include "codec/encoder.hpp"
+
+namespace stepwell {
+
+// A number, or a name if that isn't empty. A name that starts with 'L' lasts as a number does; any
+// other is forgotten when its episode ends.
+struct StreamKey {
+    i64 number = 0;
+    std::string name;
+
+    bool lasts() const { return name.empty() || name[0] == 'L'; }
+};
+
+struct Memories : Cache::Item {
+    std::vector<Memory> channels;
+};
+
+struct Stream {
+    struct Place {
+        i64 last = -1;  // its newest step
+        u64 episode = 0, t = 0;
+        bool open = false;  // whether the next step continues `episode`
+        Chunk chunk;
+    } place;
+    // The last step's small successors, then a `Ref` for each framed and each ragged channel.
+    Bytes tail;
+    std::weak_ptr<Memories> memories;
+    u64 call = 0;  // the last append that named it
+};
+
+class Streams {
+public:
+    explicit Streams(const Ring& ring) : ring_(ring) { measure(); }
+    // Takes note of the ring's layout. There must be no streams.
+    void measure();
+
+    Stream* find(const StreamKey& key);
+    Stream& find_or_add(const StreamKey& key);
+    void forget(const StreamKey& key);
+    void forget_all();
+    // Forgets the streams whose next step would link to nothing anyway, if they have piled up.
+    void prune(u64 first, size_t coming);
+    // For a forked child whose parent was in mid-change: lets go of the maps without touching them.
+    void abandon();
+
+    // Finishes the stream's episode, or cuts it off for good. Does nothing for an unknown stream.
+    void end(const StreamKey& key, bool cut);
+
+    size_t size() const { return maps_->numbered.size() + maps_->named.size(); }
+    size_t refs_offset() const { return refs_offset_; }
+
+    std::weak_ptr<Memories> shared;
+
+private:
+    struct Maps {
+        std::unordered_map<i64, Stream> numbered;
+        std::unordered_map<std::string, Stream> named;
+    };
+    size_t cost(size_t name_size) const { return sizeof(Stream) + 128 + tail_size_ + name_size; }
+    template <class Map, class Predicate>
+    void erase_if(Map& map, Predicate doomed);
+    void release(Stream& stream, size_t name_size);
+
+    const Ring& ring_;
+    std::unique_ptr<Maps> maps_ = std::make_unique<Maps>();
+    size_t refs_offset_ = 0, tail_size_ = 0, prune_at_ = 1024;
+};
+
+// Notes a recent id in the episode's record, if that is still on its tape.
+void hint_episode(const View& view, u64 episode, u64 id);
+
+}  // namespace stepwell

@@ -1,0 +1,99 @@
+"""What the doctor concludes, and how it words amounts."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell._doctor.observe.limits import Limit
+from stepwell._doctor.observe.series import Array
+from stepwell._system import show_size
+
+VERDICTS = ("leak", "filling", "stable")
+IN_BYTES = ("memory", "shared_memory", "disk")
+
+
+@dataclass
+class Finding:
+    """`what` is the diagnosis without its process, its place or its forecast: "gains 3 MB/s of native memory"."""
+
+    resource: str
+    pid: int
+    who: str
+    kind: str
+    what: str
+    verdict: str = "leak"
+    rate: float = 0.0
+    site: str | None = None
+    holder: str | None = None
+    remedy: str = ""
+    limit: Limit | None = None
+    seconds_to_limit: float | None = None
+    # For what is filling: how much more it will take.
+    remaining: float | None = None
+    outlook: str = ""
+    # How the job died of it.
+    cause: str = ""
+    curve: tuple[Array, Array] | None = field(default=None, repr=False)
+
+    @property
+    def urgency(self) -> tuple[bool, int, float, float]:
+        seconds = math.inf if self.seconds_to_limit is None else self.seconds_to_limit
+        return not self.cause, VERDICTS.index(self.verdict), seconds, -self.rate
+
+    @property
+    def summary(self) -> str:
+        place = f", {'under' if self.kind == 'native' else 'at'} {short(self.site)}" * bool(self.site)
+        holder = f", held by {self.holder}" * bool(self.holder)
+        if self.what:
+            return f"{self.cause} {self.who} {self.what}{place}{holder}{self.outlook}{self._forecast()}.".strip()
+        return (
+            self.cause
+            + f" They were held by {self.holder}." * bool(holder)
+            + f" It was at {short(self.site)}." * bool(place)
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "resource": self.resource,
+            "pid": self.pid,
+            "kind": self.kind,
+            "rate_per_second": float(self.rate),
+            "limit": self.limit and int(self.limit.total),
+            "seconds_to_limit": None if self.seconds_to_limit is None else float(self.seconds_to_limit),
+            "site": self.site,
+            "holder": self.holder,
+            "advice": f"{self.summary} {self.remedy}".strip(),
+        }
+
+    def _forecast(self) -> str:
+        if self.limit is None or self.seconds_to_limit is None or self.cause:
+            return ""
+        in_bytes = self.resource in IN_BYTES and not self.limit.name.startswith("file")
+        total = show_size(self.limit.total) if in_bytes else f"{self.limit.total:,.0f}"
+        return f"; the {self.limit.name}, {total}, is {show_time(self.seconds_to_limit)} away"
+
+
+def verdict_of(findings: list[Finding]) -> str:
+    return min((finding.verdict for finding in findings), key=VERDICTS.index, default="stable")
+
+
+def short(site: str | None) -> str:
+    return (site or "").removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def show_time(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
+    return counted(round(seconds / length), name)
+
+
+def show_rate(rate: float, things: str) -> str:
+    count, period = (
+        (rate, "second") if rate >= 1 else (rate * 60, "minute") if rate >= 1 / 60 else (rate * 3600, "hour")
+    )
+    return f"{count:,.{0 if count >= 9.95 else 1}f} {things} {'an' if period == 'hour' else 'a'} {period}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,0 +1,175 @@
+"""Turns the way that a job died into its cause, and names the process to blame."""
+
+import dataclasses
+import os
+import signal
+from typing import Any
+
+from stepwell._doctor.diagnose import handles
+from stepwell._doctor.diagnose.advice import ADVICE
+from stepwell._doctor.diagnose.findings import Finding, counted, short
+from stepwell._doctor.diagnose.symptoms import Death, last_site, showing
+from stepwell._doctor.observe import limits
+from stepwell._doctor.observe.limits import SHM, Limit
+from stepwell._doctor.observe.record import Patient, Record
+from stepwell._system import show_size
+
+_CRASHES = (-signal.SIGKILL, -signal.SIGBUS, -signal.SIGSEGV, -signal.SIGABRT)
+_RECENT = 30.0
+_GAUGES = {"memory": "anon", "processes": "children", "shared_memory": "shmem", "disk": "written"}
+
+
+def explain(record: Record, findings: list[Finding]) -> list[Finding]:
+    """The findings, led by the one that killed the job."""
+    autopsy = _Autopsy(record, findings)
+    cause = autopsy.cause()
+    if cause is None:
+        return findings
+    for victim, error in showing("peer", autopsy.recent)[:1]:
+        cause.cause = f"{cause.cause} The {error} in {victim} only follows from that."
+    return [cause, *(each for each in findings if (each.pid, each.resource) != (cause.pid, cause.resource))]
+
+
+class _Autopsy:
+    def __init__(self, record: Record, findings: list[Finding]) -> None:
+        self._record, self._findings = record, findings
+        patients = dict.fromkeys([record.driver, *record.patients])
+        self.recent = [each for each in patients if each.died is None or each.died > record.now - _RECENT]
+
+    def cause(self) -> Finding | None:
+        readers = {"descriptors": self._descriptors, "tasks": self._tasks, "space": self._space, "memory": self._memory}
+        for symptom, read in readers.items():
+            if deaths := showing(symptom, self.recent):
+                return read(deaths[0])
+        crashed = [each for each in self.recent if each.exit_code in _CRASHES]
+        for victim in sorted(crashed, key=lambda each: (each.died or self._record.now, -each.memory)):
+            if finding := self._signalled(victim):
+                return finding
+        return self._lost_peer()
+
+    def _blame(self, patient: Patient, resource: str, kind: str, cause: str, **changes: Any) -> Finding:
+        """What was known of that process while it lived, or else a finding with only the cause."""
+        known = [each for each in self._findings if (each.pid, each.resource) == (patient.pid, resource)]
+        curve = (patient.series.times, patient.series[_GAUGES.get(resource, resource)])
+        bare = Finding(resource, patient.pid, str(patient), kind, "", "stable", remedy=ADVICE[kind], curve=curve)
+        finding = dataclasses.replace(known[0] if known else bare, cause=cause, **changes)
+        finding.site = finding.site or (None if finding.what else last_site(patient))
+        finding.seconds_to_limit = 0.0 if changes.get("limit") else finding.seconds_to_limit
+        return finding
+
+    def _fastest(self, resource: str) -> Patient | None:
+        found = [each for each in self._findings if each.resource == resource and each.kind != "page_cache"]
+        return self._record.find(max(found, key=lambda each: each.rate).pid) if found else None
+
+    def _descriptors(self, death: Death) -> Finding:
+        # A worker's error is often passed on, and raised again by a process that has descriptors to spare.
+        culprit = max(self.recent, key=lambda each: _descriptors(each).used / _descriptors(each).total)
+        limit, words = _descriptors(culprit), culprit.last_words
+        cause = f"{death}: {'it' if culprit is death.victim else culprit} had used up its {limit.total:,} descriptors."
+        finding = self._blame(culprit, "descriptors", "descriptor", cause, limit=limit, verdict="leak")
+        if not finding.what or finding.kind == "unknown":
+            targets, mapped = words.get("descriptors", []), words.get("mapped", [])
+            finding.kind, things, remedy = handles.describe("descriptors", targets, mapped)
+            finding.cause += f" Most were for {things}." * bool(targets)
+            finding.remedy = ADVICE[remedy]
+        if not finding.what:
+            finding.rate = limit.used / max((culprit.died or self._record.now) - culprit.born, 0.1)
+        finding.holder = finding.holder or words.get("holder")
+        finding.site = finding.site or last_site(culprit) or last_site(death.victim)
+        return finding
+
+    def _tasks(self, death: Death) -> Finding:
+        def threads(patient: Patient) -> float:
+            return float(max(patient.last.threads, patient.last_words.get("threads", 0)))
+
+        busiest, parent = max(self.recent, key=threads), max(self.recent, key=lambda each: each.last.children)
+        if max(threads(busiest), parent.last.children) < 16:
+            # There was no room for its stack.
+            return self._memory(death)
+        if threads(busiest) >= parent.last.children:
+            cause = f"{death}: {busiest} had {counted(threads(busiest), 'thread')}."
+            return self._blame(busiest, "threads", "thread", cause, verdict="leak", seconds_to_limit=0.0)
+        cause = f"{death}: {parent} had {counted(parent.last.children, 'child process')}."
+        return self._blame(parent, "processes", "process", cause, verdict="leak", seconds_to_limit=0.0)
+
+    def _space(self, death: Death) -> Finding:
+        errors = death.victim.last_words.get("errors", [])
+        path = next((error["path"] for error in errors if error["path"]), "")
+        in_shm = SHM in path + death.error or (not path and self._is_shm_full(death.victim))
+        resource = "shared_memory" if in_shm else "disk"
+        limit = limits.of_folder(SHM if in_shm else os.path.dirname(path) or ".")
+        size = f", of {show_size(limit.total)}," if limit and (in_shm or path) else ""
+        cause = f"{death}: {SHM if in_shm else 'the disk'}{size} was full."
+        return self._blame(self._fastest(resource) or death.victim, resource, "full", cause, limit=limit)
+
+    def _is_shm_full(self, victim: Patient) -> bool:
+        """Now, or nearly so at the last look: a segment that has no name goes with the job."""
+        seen = (self._record.shm, limits.of_folder(SHM))
+        return any(limit and limit.room < max(limit.total / 20, victim.last.shmem) for limit in seen)
+
+    def _memory(self, death: Death) -> Finding:
+        victim, own = death.victim, self._record.own_limits(death.victim)
+        mappings = max(victim.last_words.get("mappings", 0), victim.last.mappings)
+        if "mappings" in own and mappings >= 0.95 * own["mappings"].total:
+            cause = f"{death}: it had used up its {own['mappings'].total:,} mappings."
+            return self._blame(victim, "mappings", "mapping", cause, limit=own["mappings"], verdict="leak")
+        limit = limits.tightest(own[gauge] for gauge in own.keys() & {"size", "data"})
+        if limit and "on memory" not in death.error:
+            cause = f"{death}: it had reached its {limit.name}, {show_size(limit.total)}."
+            return self._blame(victim, "memory", "out_of_memory", cause, limit=limit)
+        return self._shared_memory_limit(victim, str(death))
+
+    def _shared_memory_limit(self, victim: Patient, death: str) -> Finding:
+        """Whoever asks last, or is the killer's choice, dies of what another has taken."""
+        culprit = self._fastest("memory") or max(self.recent, key=lambda each: each.memory)
+        limit = limits.tightest(self._record.memory)
+        cause = f"{death}, holding {show_size(victim.memory)}"
+        cause += f"; the {limit.name} is {show_size(limit.total)}." if limit else "."
+        if culprit is not victim:
+            cause += f" The one to blame is {culprit}, which held {show_size(culprit.memory)}."
+        return self._blame(culprit, "memory", "out_of_memory", cause, limit=limit)
+
+    def _signalled(self, victim: Patient) -> Finding | None:
+        number = signal.Signals(-(victim.exit_code or 0))
+        if number == signal.SIGBUS:
+            if self._is_shm_full(victim):
+                return self._space(Death(victim, f"SIGBUS, on a page of {SHM}"))
+            cause = f"{victim} died of SIGBUS: it touched a page of a mapped file that had no storage behind it."
+            return self._blame(victim, "disk", "truncated", cause)
+        if number != signal.SIGKILL:
+            own = self._record.own_limits(victim)
+            is_near = any(own[gauge].used > 0.9 * own[gauge].total for gauge in own.keys() - {"descriptors"})
+            return self._memory(Death(victim, number.name)) if is_near else None
+        if self._record.machine.oom_kills() > self._record.oom_kills:
+            return self._shared_memory_limit(victim, f"The kernel ran out of memory and killed {victim}")
+        if any(limit.used > 0.95 * limit.total for limit in self._record.memory):
+            return self._shared_memory_limit(victim, f"{victim} was killed, most likely for want of memory")
+        return self._ended(victim) if victim is self._record.driver else None
+
+    def _lost_peer(self) -> Finding | None:
+        mourners = [death.victim for death in showing("peer", self.recent)]
+        ended = [each for each in self.recent if each not in mourners and (each.exit_code or each.last_words)]
+        # As it exits, `multiprocessing` ends the other workers with SIGTERM.
+        first = min(ended, key=lambda each: (each.exit_code == -signal.SIGTERM, each.died or 1e18), default=None)
+        return self._ended(first) if first and mourners else None
+
+    def _ended(self, patient: Patient) -> Finding:
+        code, errors = patient.exit_code or 0, patient.last_words.get("errors")
+        if errors:
+            how = f"died of {errors[-1]['kinds'][0]} at {short(last_site(patient))}"
+        else:
+            how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with {code}"
+        cause = f"{patient} {how}" + f", holding {show_size(patient.memory)}" * bool(patient.memory) + "."
+        cause += " The kernel counted no kill for memory." * (code == -signal.SIGKILL)
+        kind = "killed" if code in (-signal.SIGKILL, -signal.SIGTERM) else "crashed"
+        return self._blame(patient, "processes", kind, cause, curve=None)
+
+
+def _descriptors(patient: Patient) -> Limit:
+    total = patient.last_words.get("limit") or patient.rlimits.get("NOFILE") or 2**30
+    used = max(len(patient.last_words.get("descriptors", [])), patient.series["descriptors"][-3:].max(initial=0))
+    return Limit("descriptor limit (ulimit -n)", total, used)
+
+
+def _signal_name(number: int) -> str:
+    return {each.value: each.name for each in signal.Signals}.get(number, f"signal {number}")

@@ -1,0 +1,38 @@
+"""How the processes of a job ended."""
+
+import re
+from typing import NamedTuple
+
+from stepwell._doctor.observe.record import Patient
+
+_PATTERNS = {
+    "descriptors": r"Too many open files|\[Errno 24\]|items of ancdata",
+    "tasks": r"can't start new thread|^BlockingIOError.*Resource temporarily unavailable",
+    "space": r"No space left on device|Disk quota exceeded",
+    "memory": r"(?<!Of)MemoryError|[Cc]an(no|')t allocate memory|bad_alloc|running low on memory|RayOutOfMemory",
+    "peer": r"BrokenPipeError|EOFError|ConnectionResetError|BrokenProcessPool|exited unexpectedly|is killed by signal",
+}
+
+
+class Death(NamedTuple):
+    victim: Patient
+    error: str
+
+    def __str__(self) -> str:
+        return f"{self.victim} died of {self.error}"
+
+
+def showing(symptom: str, patients: list[Patient]) -> list[Death]:
+    """Who died of such an error, the earliest first."""
+    deaths = []
+    for patient in sorted(patients, key=lambda each: each.last_words.get("time", 0)):
+        for error in patient.last_words.get("errors", []):
+            if match := re.search(_PATTERNS[symptom], f"{' '.join(error['kinds'])}: {error['text']}"):
+                line = next((line.strip() for line in error["text"].splitlines() if match[0] in line), "")
+                deaths.append(Death(patient, error["kinds"][0] + f" ({line[:120]})" * bool(line)))
+                break
+    return deaths
+
+
+def last_site(patient: Patient) -> str | None:
+    return next((error["site"] for error in patient.last_words.get("errors", []) if error["site"]), None)

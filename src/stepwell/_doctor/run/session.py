@@ -1,0 +1,145 @@
+"""The doctor's two ways of working: over a command that it starts, and beside a running process."""
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from shlex import join
+
+from stepwell._doctor.diagnose.report import Report
+from stepwell._doctor.observe import proc
+from stepwell._doctor.observe.record import Record
+from stepwell._doctor.observe.tree import Tree
+from stepwell._doctor.run import job, restarts
+from stepwell._doctor.run.watcher import Watcher
+from stepwell._errors import UsageError
+
+Show = Callable[[Report], None]
+# How long a job has to exit after asking for a restart, and what is left of it to obey SIGTERM.
+_EXIT_SECONDS, _TERM_SECONDS = 30.0, 5.0
+
+
+def say(message: str) -> None:
+    """Paths and names come from the job, and must not steer the terminal."""
+    plain = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in message)
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        os.write(sys.stderr.fileno(), f"stepwell doctor: {plain}\n".encode())
+
+
+def run(command: list[str], show: Show, *, restart: bool = False, root: Path = Path("/")) -> Report:
+    """Calls `show` with the report so far, again and again."""
+    proc.require_linux("stepwell doctor")
+    signals, policy, earlier = job.Signals(), restarts.Policy(), Report("")
+    with signals.caught(), _private_folder() as home:
+        while True:
+            report, request = _run_once(command, show, signals, home, restart, root)
+            refusal = request and not signals.was_told_to_end and policy.refusal(request, report.seconds)
+            if request is None or signals.was_told_to_end or refusal:
+                break
+            earlier = report if report.findings else earlier
+            for finding in report.findings[:1]:
+                say(finding.summary)
+            reason = f", before it runs out of {request.resource.replace('_', ' ')}" if request.resource else ""
+            say(f"restart {policy.restarts} of the job{reason}.")
+    # The last run may have been too short to show what made the others restart.
+    if earlier.verdict == "leak" and not any(finding.verdict == "leak" and finding.site for finding in report.findings):
+        report.findings, report.patients = (
+            [each for each in report.findings if each.cause] + earlier.findings,
+            earlier.patients,
+        )
+    if request:
+        report.exit_code = report.exit_code or restarts.EXIT_CODE
+    report.notes += [f"Restarts: {policy.restarts}."] * bool(policy.restarts)
+    report.notes += [f"The job was not started again: {refusal}."] * bool(refusal)
+    return report
+
+
+def attach(pid: int, show: Show) -> Report:
+    """Watches until the process ends, or the doctor is interrupted. It never signals the process."""
+    proc.require_linux("stepwell doctor")
+    if (found := proc.stat(pid)) is None or found.is_zombie:
+        raise UsageError(f"--pid: no process {pid} is running.")
+    stop, is_hidden = threading.Event(), not proc.count_mappings(pid)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    watcher = Watcher(f"pid {pid}: {join(proc.command(pid))}", Record(pid), None, say, show)
+    say(f"watching pid {pid}. Ctrl-C ends the watch, and leaves the process running.")
+    while not stop.is_set() and (now := proc.stat(pid)) and not now.is_zombie and now.started == found.started:
+        time.sleep(0.1)
+    report = watcher.finish(None)
+    report.exit_code = 0
+    report.notes += ["It is another user's process: its files and mappings can't be seen."] * is_hidden
+    return report
+
+
+def _run_once(
+    command: list[str], show: Show, signals: job.Signals, home: Path | None, restart: bool, root: Path
+) -> tuple[Report, restarts.Request | None]:
+    title = join(command)
+    with _private_folder(home) if home else contextlib.nullcontext() as folder:
+        if restart and folder:
+            restarts.offer(folder)
+        try:
+            process = job.start(command, folder)
+        except OSError as error:
+            say(f"can't run {command[0]!r}: {error.strerror}.")
+            raise SystemExit(127 if error.errno == errno.ENOENT else 126) from None
+        watcher, tree = None, Tree(process.pid, folder)
+        try:
+            if folder:
+                restarts.note_driver(folder, process.pid)
+            watcher = Watcher(title, Record(process.pid, folder, root), folder, say, show)
+        except Exception as error:
+            say(f"can't watch the job, which runs on: {error!r}")
+        code = signals.wait(process, _Deadline(folder if restart else None, tree))
+        request = restarts.received(folder) if folder else None
+        if request and request.will_exit and request.pid == process.pid and code > 0 and code != restarts.EXIT_CODE:
+            say("the job asked for a restart, but failed on its way out. Its checkpoint may not be whole.")
+            request = None
+        report = watcher.finish(None if request else code) if watcher else Report(title)
+        report.exit_code = code if code >= 0 else 128 - code
+        if request:
+            _end(watcher.record.tree if watcher else tree)
+    return report, request
+
+
+@contextlib.contextmanager
+def _private_folder(parent: Path | None = None) -> Iterator[Path | None]:
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="stepwell-doctor-", dir=parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        say(f"watching from outside only, for want of a temporary folder: {error}")
+        yield None
+    else:
+        with folder:
+            yield Path(folder.name).absolute()
+
+
+class _Deadline:
+    """Ends a job that has asked for a restart and runs on, as when the call came from a worker or a thread."""
+
+    def __init__(self, folder: Path | None, tree: Tree) -> None:
+        self._folder, self._tree = folder, tree
+        self._asked: float | None = None
+
+    def __call__(self) -> None:
+        request = restarts.received(self._folder) if self._folder else None
+        if request:
+            self._asked = self._asked or time.monotonic()
+            if time.monotonic() - self._asked >= (_EXIT_SECONDS if request.will_exit else 0):
+                _end(self._tree)
+
+
+def _end(tree: Tree) -> None:
+    """What is left of one run would take memory from the next."""
+    deadline = time.monotonic() + _TERM_SECONDS
+    tree.send(signal.SIGTERM)
+    while tree.send(0) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    tree.send(signal.SIGKILL)
