@@ -1,4 +1,4 @@
-// Where a table keeps each field. Python decides it, in `_storage/layout.py`; docs/format.md
+// Where a table keeps each field. Python decides it, in `_engine/layout.py`; docs/format.md
 // describes the bytes.
 #pragma once
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stepwell._batch import Batch
+from stepwell._api.loader import Loader
+from stepwell._api.mixture import Mixture
+from stepwell._api.store import Store, open
+from stepwell._api.table import Table
 from stepwell._collect.record import record
 from stepwell._doctor.guard import Guard
 from stepwell._errors import FieldError, NotEnoughData, StepwellError, StoreFull
-from stepwell._fields.field import Field
-from stepwell._loader import Loader
-from stepwell._mixture import Mixture
-from stepwell._store.store import Store, open
-from stepwell._store.table import Table
+from stepwell._read.batch import Batch
+from stepwell._schema.field import Field
 
 if TYPE_CHECKING:
     from stepwell._collect.vector_env import VectorEnv

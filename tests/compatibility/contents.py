@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwell
-from stepwell._formats.npz_export import export_npz
+from stepwell._exchange.npz_export import export_npz
 
 STEPS, CAPACITY, STREAMS, FLUSHED = 150, 100, 3, 120
 FIELDS = {"state": stepwell.Field(2, "float16", mutable=True), "points": stepwell.Field((None, 2), "int16")}

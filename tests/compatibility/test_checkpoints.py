@@ -1,6 +1,7 @@
 """The handles and checkpoints that each release saved still load, whole."""
 
 import gc
+import io
 import pickle
 import shutil
 import subprocess
@@ -73,3 +74,22 @@ def test_saved_handles_load(root):
 def test_a_saved_handle_loads_before_stepwell_is_imported(root):
     script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))['table']))"
     assert subprocess.check_output([sys.executable, "-c", script, root / "handles.pickle"]) == b"10\n"
+
+
+def modules_named_by(value):
+    modules = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(pickle.dumps(value))).load()
+    return modules
+
+
+def test_new_pickles_name_no_module_that_may_move(store):
+    buffers = [checkpoints.filled(drop_in, store=store) for drop_in in DROP_INS.values()]
+    buffers.append(checkpoints.filled(DROP_INS["sb3"], by_reference=True, store=store))
+    modules = modules_named_by([checkpoints.handles(store), *buffers])
+    assert {module for module in modules if module.startswith("stepwell") and "._" in module} == {"stepwell._pickles"}

@@ -12,9 +12,9 @@ import typer
 
 import stepwell
 import stepwell.integrations
+from stepwell._api.episodes import Episode
 from stepwell._cli import app
-from stepwell._store.episodes import Episode
-from stepwell._store.usage import StoreUsage
+from stepwell._tables.usage import StoreUsage
 
 
 def signature(function):

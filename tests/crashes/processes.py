@@ -7,7 +7,7 @@ import traceback
 
 from crashes import shim
 
-from stepwell import _system
+from stepwell._os import mounts, processes
 
 # The ways in which bytes reach the data file: `ram`, and the filesystem's type.
 PATHS = {"mapped": ("64MB", "ext4"), "pread": ("6MB", "ext4"), "unreserved": ("64MB", "zfs")}
@@ -16,14 +16,14 @@ PATHS = {"mapped": ("64MB", "ext4"), "pread": ("6MB", "ext4"), "unreserved": ("6
 def use_path(name):
     """Returns the `ram` for it."""
     ram, filesystem = PATHS[name]
-    _system.filesystem = lambda path: filesystem
+    mounts.filesystem = lambda path: filesystem
     return ram
 
 
 def reboot():
     """From now on this process and its children seem to run on another kernel."""
     boot = os.urandom(8).hex()
-    _system.boot = lambda: boot
+    processes.boot = lambda: boot
 
 
 def fork(job, *arguments):

@@ -12,9 +12,9 @@ from crashes.workload import Planner, Writer, fill
 from support import STRESS
 
 import stepwell
-from stepwell._storage.files import Files
-from stepwell._storage.opening import Options
-from stepwell._store.store import open_files
+from stepwell._api.store import open_files
+from stepwell._engine.files import Files
+from stepwell._engine.opening import Options
 
 pytestmark = pytest.mark.apart
 

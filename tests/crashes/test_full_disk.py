@@ -15,7 +15,7 @@ from crashes.ledger import Ledger
 from crashes.workload import ADDS, Planner, Writer, fill
 
 import stepwell
-from stepwell import _system
+from stepwell._os import mounts
 
 pytestmark = pytest.mark.apart(mounts=True)
 LOOPS = pytest.mark.skipif(not os.access("/dev/loop-control", os.W_OK), reason="this user can't use loop devices")
@@ -30,7 +30,7 @@ def mount(tmp_path, filesystem):
         )
     source = ["-oloop", tmp_path / "image"] if filesystem == "ext4" else ["-osize=4m", "tmpfs"]
     subprocess.run(["mount", "-t", filesystem, *source, folder], check=True)
-    assert _system.filesystem(str(folder)) == filesystem
+    assert mounts.filesystem(str(folder)) == filesystem
     return folder
 
 

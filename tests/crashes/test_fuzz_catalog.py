@@ -16,8 +16,8 @@ from crashes.workload import fill
 from support import STRESS
 
 import stepwell
-from stepwell._storage import journal
-from stepwell._storage.files import Files
+from stepwell._engine import records
+from stepwell._engine.files import Files
 
 pytestmark = pytest.mark.apart(sanitized=True)
 NUMBERS = [0, 1, -1, 63, 64, 4096, 2**31, 2**32, 2**40, 2**53, 2**62, 2**63, 2**64, 10**30, 0.5, 1e280, float("nan")]
@@ -27,8 +27,8 @@ OTHERS = [None, True, "", "x", "\ud800", "[]", [], [[]], [0], [0] * 9, {}, {"x":
 def records_of(path):
     files = Files(str(path))
     with files.opening(False, True, False, lambda: None), contextlib.closing(files):
-        start = max((journal.beginning(files, index) for index in (0, 1)), key=lambda at: at.generation)
-        return [record for record, _ in journal.read(files, start)]
+        start = max((records.beginning(files, index) for index in (0, 1)), key=lambda at: at.generation)
+        return [record for record, _ in records.read(files, start)]
 
 
 def places(node):
@@ -88,12 +88,12 @@ def test_a_forged_catalog_gives_only_errors(path):
     image = dict.fromkeys(disk.NAMES, b"") | {"stepwell.data": (path / "stepwell.data").read_bytes()}
     original = json.dumps(records_of(path))
     for round in range(2000 if STRESS else 150):
-        records = json.loads(original)[: None if round % 2 else -1]  # without its last record, it was never closed
+        forged = json.loads(original)[: None if round % 2 else -1]  # without its last record, it was never closed
         for _ in range(rng.choice((1, 1, 2, 3))):
-            mutate(rng, records)
-        at, catalog = journal.Position(), b""
-        for record in records:
-            data, at = journal.encode(at, record)
+            mutate(rng, forged)
+        at, catalog = records.Position(), b""
+        for record in forged:
+            data, at = records.encode(at, record)
             catalog += data
         shutil.rmtree(path)
         disk.lay(image | {"stepwell.catalog0": catalog}, path)

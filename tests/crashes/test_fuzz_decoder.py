@@ -14,7 +14,7 @@ from support import STRESS
 
 import stepwell
 from stepwell import _native
-from stepwell._storage.layout import Tape
+from stepwell._engine.layout import Tape
 
 pytestmark = pytest.mark.apart(sanitized=True)
 STEPS = 70

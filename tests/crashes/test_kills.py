@@ -14,7 +14,7 @@ from crashes.workload import ADDS, Planner, Writer, fill
 from support import STRESS
 
 import stepwell
-from stepwell._storage.engine import Engine
+from stepwell._engine.engine import Engine
 
 pytestmark = pytest.mark.apart
 AIMS = ("add", "add_batch", "extend", "update", "set_priorities", "evict", "flush", "reopen", "recover")

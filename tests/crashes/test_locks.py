@@ -11,8 +11,8 @@ import pytest
 from crashes import processes, shim
 
 import stepwell
-from stepwell._storage import waiting
-from stepwell._storage.engine import Engine
+from stepwell._engine import waiting
+from stepwell._engine.engine import Engine
 
 pytestmark = pytest.mark.apart
 

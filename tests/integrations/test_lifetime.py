@@ -11,18 +11,19 @@ from integrations.workers import add_in_worker
 from support.steps import allocated, assert_same
 
 import stepwell
-from stepwell.integrations import _saving
-from stepwell.integrations._ring import Ring
+from stepwell._slots import saving
+from stepwell._slots.ring import Ring
 
 NOISE = np.random.default_rng(0).integers(256, size=(300, 4_000), dtype=np.uint8)
 JOB = """
 import os, pickle, sys
 import numpy as np
-from stepwell.integrations import _ring, _saving
-fresh, saved = (_ring.Ring.open(100, store=sys.argv[1]) for _ in range(2))
+from stepwell._slots import saving
+from stepwell._slots.ring import Ring
+fresh, saved = (Ring.open(100, store=sys.argv[1]) for _ in range(2))
 for ring in (fresh, saved):
     ring.writable.extend({"x": np.arange(7)})
-sys.stdout.buffer.write(pickle.dumps(_saving.by_reference(saved)))
+sys.stdout.buffer.write(pickle.dumps(saving.by_reference(saved)))
 sys.stdout.flush()
 saved.writable.add({"x": 7})
 if sys.argv[2] == "kill":
@@ -115,10 +116,10 @@ def test_a_pickle_is_self_contained(path, gone):
 
 def test_a_copy_survives_reopening_and_leaves_what_was_saved(tmp_path):
     ring = busy_ring(store=tmp_path / "first")
-    _saving.save(ring, tmp_path / "saved")
-    handle = pickle.dumps(_saving.by_reference(_saving.load(tmp_path / "saved", tmp_path / "second")))
+    saving.save(ring, tmp_path / "saved")
+    handle = pickle.dumps(saving.by_reference(saving.load(tmp_path / "saved", tmp_path / "second")))
     assert_equal_rings(pickle.loads(handle), ring)
-    assert_equal_rings(_saving.load(tmp_path / "saved"), ring)
+    assert_equal_rings(saving.load(tmp_path / "saved"), ring)
     shutil.rmtree(tmp_path / "second")
     with pytest.raises(FileNotFoundError, match="saved by reference"):
         pickle.loads(handle)
@@ -135,7 +136,7 @@ def test_a_copy_that_does_not_fit_is_refused(path):
 
 def test_a_temporary_store_has_no_references():
     with pytest.raises(ValueError, match="temporary store"):
-        pickle.dumps(_saving.by_reference(Ring.open(1)))
+        pickle.dumps(saving.by_reference(Ring.open(1)))
 
 
 def test_a_forked_child_writes_to_a_copy_of_a_private_ring(store):
@@ -148,14 +149,14 @@ def test_a_forked_child_writes_to_a_copy_of_a_private_ring(store):
 def test_a_kept_ring_has_one_writer_at_a_time(store):
     ring = Ring.open(10, store=store)
     ring.writable.add({"x": 0})
-    assert f"is being written by process {os.getpid()}" in add_in_worker("spawn", [_saving.by_reference(ring)])
+    assert f"is being written by process {os.getpid()}" in add_in_worker("spawn", [saving.by_reference(ring)])
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_shared_ring_outlives_its_buffer_while_workers_run(store, method):
     rings = [Ring.open(10, store=store, shared=True)]
     name = rings[0].table.name
-    rings = [_saving.on_loan(rings.pop())] if method == "spawn" else rings
+    rings = [saving.on_loan(rings.pop())] if method == "spawn" else rings
     assert add_in_worker(method, rings) == 1
     assert len(store.tables[name]) == 1
     Ring.open(1, store=store)

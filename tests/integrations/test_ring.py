@@ -5,8 +5,8 @@ import pytest
 from support.steps import assert_same, numbered
 
 import stepwell
+from stepwell._slots.ring import Ring
 from stepwell.integrations._column import Column
-from stepwell.integrations._ring import Ring
 
 
 def filled(count, capacity=10, **options):

@@ -11,8 +11,8 @@ from support import STRESS
 from support.steps import numbered
 
 import stepwell
-from stepwell._fields import schema
-from stepwell._sampling.draws import Window
+from stepwell._read.draws import Window
+from stepwell._schema import schema
 from stepwell.integrations.ray import _messages, _receipts, _shard
 from stepwell.integrations.ray._messages import ACROSS, END, RUN, Query, Settings, Write
 from stepwell.integrations.ray._shard import Shard

@@ -12,7 +12,7 @@ import pytest
 from support.steps import numbered
 
 import stepwell
-from stepwell import _system
+from stepwell._os import cgroups
 
 
 def command(*arguments):
@@ -133,7 +133,7 @@ def test_the_memory_limit_follows_cgroups(tmp_path, line, file):
     for name, text in {"proc/self/cgroup": line, f"sys/fs/cgroup/{file}": "800000000\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
-    assert _system.memory_limit(tmp_path) == 800_000_000
+    assert cgroups.memory_limit(tmp_path) == 800_000_000
 
 
 def test_info_describes_a_live_store(path, store):

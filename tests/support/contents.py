@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepwell._fields.names import flatten
+from stepwell._schema.names import flatten
 
 
 def bits(value):

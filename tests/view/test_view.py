@@ -78,7 +78,7 @@ def test_space_is_split_between_noise_and_still_frames(view, tmp_path):
         store.table("t").extend({"noise": noise, "still": np.ones((500, 2000), np.uint8), "text": text})
     rows = view(tmp_path / "s").locator("table").last.locator("tr").all()
     cells = [row.locator("td").all_text_contents() for row in rows[1:4]]
-    sizes = {row[0]: stepwell._system.parse_size(row[4], "") for row in cells}
+    sizes = {row[0]: stepwell._os.sizes.parse_size(row[4], "") for row in cells}
     assert sizes == pytest.approx({"noise": 2000, "still": 25, "text": 500}, abs=40)
 
 

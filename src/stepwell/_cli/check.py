@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 import stepwell
+from stepwell._api.store import clean_path, open_files
+from stepwell._engine.files import Files
+from stepwell._engine.opening import Options
 from stepwell._errors import Damaged
-from stepwell._storage.files import Files
-from stepwell._storage.opening import Options
-from stepwell._store.store import clean_path, open_files
 
 
 def check(

@@ -10,10 +10,10 @@ import typer
 import stepwell
 from stepwell._cli.progress import progress_bar
 from stepwell._errors import UsageError
-from stepwell._fields import names
-from stepwell._formats.importing import Source
-from stepwell._formats.npz_export import export_npz
-from stepwell._formats.npz_import import open_npz
+from stepwell._exchange.importing import Source
+from stepwell._exchange.npz_export import export_npz
+from stepwell._exchange.npz_import import open_npz
+from stepwell._schema import names
 
 _MINARI = "minari:"
 Ram = Annotated[str, typer.Option(metavar="SIZE", help="The RAM budget.")]

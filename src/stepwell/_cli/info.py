@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import stepwell
-from stepwell._fields.field import dtype_name
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
+from stepwell._schema.field import dtype_name
 
 
 def info(

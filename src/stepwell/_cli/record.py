@@ -15,7 +15,7 @@ import typer
 import stepwell
 from stepwell._cli.progress import progress_bar
 from stepwell._errors import UsageError
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 Policy = Callable[[Any], Any]
 

@@ -7,9 +7,9 @@ import typer
 
 import stepwell
 from stepwell._cli.progress import progress_bar
-from stepwell._formats.exporting import whole_file
+from stepwell._exchange.exporting import whole_file
+from stepwell._os.sizes import show_size
 from stepwell._report.view import render
-from stepwell._system import show_size
 
 
 def view(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from stepwell._errors import UsageError
-from stepwell._fields import names
-from stepwell._fields.field import Field
+from stepwell._schema import names
+from stepwell._schema.field import Field
 
 Transform = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any] | None]
 

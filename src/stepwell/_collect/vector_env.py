@@ -14,8 +14,8 @@ from stepwell._collect import vector_infos
 from stepwell._collect.workers import settings
 from stepwell._collect.workers.failures import Refused, WrongType
 from stepwell._collect.workers.fleet import Fleet
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array, to_array
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array, to_array
 
 Step = tuple[Any, Array, Array, Array, dict[str, Any]]
 

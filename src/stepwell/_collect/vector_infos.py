@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._fields.convert import Array
+from stepwell._schema.convert import Array
 
 Info = dict[Any, Any]
 

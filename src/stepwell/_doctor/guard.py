@@ -13,7 +13,7 @@ from stepwell._doctor.observe import limits, proc
 from stepwell._doctor.observe.tree import Tree
 from stepwell._doctor.run import restarts
 from stepwell._errors import UsageError
-from stepwell._system import parse_size
+from stepwell._os.sizes import parse_size
 
 _RESOURCES = ("memory", "descriptors", "mappings", "shared_memory", "threads", "processes", "disk")
 _OWN = {"descriptors": "descriptors", "mappings": "mappings", "size": "memory", "data": "memory"}

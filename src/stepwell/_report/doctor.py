@@ -4,9 +4,9 @@ from stepwell._doctor.diagnose.findings import IN_BYTES, Finding, show_time
 from stepwell._doctor.diagnose.report import Report
 from stepwell._doctor.observe.record import Patient
 from stepwell._doctor.observe.series import Array
+from stepwell._os.sizes import show_size
 from stepwell._report.page import Html, page, table, tag
 from stepwell._report.plot import Label, plot
-from stepwell._system import show_size
 
 _TONES = {"leak": "bad", "filling": "warn", "stable": "good"}
 _GAUGES = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stepwell._fields.convert import Array
 from stepwell._report.page import Html, tag
+from stepwell._schema.convert import Array
 
 _BINS = 40
 _WIDTH, _HEIGHT = 480, 130

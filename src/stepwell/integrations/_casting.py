@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
-from stepwell._fields.convert import Array, to_array
+from stepwell._schema.convert import Array, to_array
 
 _PLAIN = (float, int, bool, np.ndarray, np.generic)
 

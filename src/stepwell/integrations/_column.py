@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import UsageError
-from stepwell._fields.convert import Array
+from stepwell._schema.convert import Array
+from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import BadIndex
-from stepwell.integrations._ring import Ring
 
 
 class Column(np.lib.mixins.NDArrayOperatorsMixin):

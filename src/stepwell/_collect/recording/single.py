@@ -8,11 +8,13 @@ import gymnasium
 from stepwell._collect.record import Sink
 from stepwell._collect.recording import steps
 from stepwell._errors import UsageError
-from stepwell._fields.arguments import OwnStream
+from stepwell._pickles import pickled_as
+from stepwell._schema.arguments import OwnStream
 
 _UNKNOWN = object()
 
 
+@pickled_as("RecordedEnv")
 class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], table: Sink, recipe: steps.Recipe) -> None:
         super().__init__(env)

@@ -10,14 +10,16 @@ from gymnasium import spaces
 
 from stepwell._collect.record import Sink, Transform
 from stepwell._errors import FieldError, StepwellError, UsageError
-from stepwell._fields import names
-from stepwell._fields.convert import Array, to_array
+from stepwell._pickles import pickled_as
+from stepwell._schema import names
+from stepwell._schema.convert import Array, to_array
 
 Step = dict[str, Any]
 
 RECORDED = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 
 
+@pickled_as("Recipe")
 class Recipe:
     """The caller's `info` keys and `transform`."""
 

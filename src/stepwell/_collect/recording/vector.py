@@ -13,9 +13,9 @@ from stepwell._collect.record import RESTARTED, Sink
 from stepwell._collect.recording import steps
 from stepwell._collect.workers.failures import Refused
 from stepwell._errors import FieldError, UsageError, warn
-from stepwell._fields import names
-from stepwell._fields.arguments import OwnStream
-from stepwell._fields.convert import Array, to_array
+from stepwell._schema import names
+from stepwell._schema.arguments import OwnStream
+from stepwell._schema.convert import Array, to_array
 
 _PASSED_ON = frozenset(("call", "get_attr", "set_attr", "restarts"))
 

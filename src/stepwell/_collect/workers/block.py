@@ -17,8 +17,9 @@ from stepwell._collect import spaces
 from stepwell._collect.spaces import Path, Space
 from stepwell._collect.workers.failures import WrongType
 from stepwell._errors import FieldError, FileError
-from stepwell._fields.convert import Array, to_array
-from stepwell._system import memory_limit, show_size
+from stepwell._os.cgroups import memory_limit
+from stepwell._os.sizes import show_size
+from stepwell._schema.convert import Array, to_array
 
 _ALIGNMENT = 64
 

@@ -18,9 +18,9 @@ from stepwell._collect.workers.pool import Pool
 from stepwell._collect.workers.settings import EnvFn, Settings
 from stepwell._collect.workers.supervisor import News, Supervisor
 from stepwell._errors import UsageError
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
 
 
 class _State(enum.Enum):

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell._collect.workers import pickling
 from stepwell._errors import warn
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 Info = dict[Any, Any]
 

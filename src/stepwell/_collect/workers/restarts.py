@@ -8,7 +8,7 @@ import numpy as np
 from stepwell._collect.workers.failures import WorkerError, show_envs
 from stepwell._collect.workers.worker import Worker
 from stepwell._errors import warn
-from stepwell._fields.convert import Array
+from stepwell._schema.convert import Array
 
 MAX_IN_A_ROW = 5
 ENOUGH_STEPS = 100

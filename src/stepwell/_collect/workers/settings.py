@@ -7,8 +7,8 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from stepwell._errors import UsageError
-from stepwell._fields import arguments
-from stepwell._system import parse_size
+from stepwell._os.sizes import parse_size
+from stepwell._schema import arguments
 
 EnvFn = Callable[[], Any]
 _LONGEST_TIMEOUT = 1e6

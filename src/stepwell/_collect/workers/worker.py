@@ -15,7 +15,7 @@ from stepwell._collect.workers.block import nameless_file
 from stepwell._collect.workers.failures import WorkerError, WorkerTimeout
 from stepwell._collect.workers.launch import Launcher
 from stepwell._collect.workers.serving import SHOW_STACK, Reply
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 # Starting an interpreter, importing and unpickling aren't the env's doing, and get at least this long.
 _LOADING_SECONDS = 60.0

@@ -18,7 +18,7 @@ from stepwell._doctor.observe import folders, limits, proc
 from stepwell._doctor.observe.patterns import kin, pattern
 from stepwell._doctor.observe.record import Patient, Record
 from stepwell._doctor.observe.series import Array, Series
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 _LEAST = {"bytes": 2e6, "files": 4}
 # Jobs are meant to write to disk: only a disk that will be full this soon is news.

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell._doctor.observe.limits import Limit
 from stepwell._doctor.observe.series import Array
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 VERDICTS = ("leak", "filling", "stable")
 IN_BYTES = ("memory", "shared_memory", "disk")

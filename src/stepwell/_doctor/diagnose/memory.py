@@ -10,7 +10,7 @@ from stepwell._doctor.diagnose.findings import Finding, short, show_time
 from stepwell._doctor.observe import proc
 from stepwell._doctor.observe.patterns import is_library, pattern
 from stepwell._doctor.observe.probes import Facts
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 # The share of the growth that a suspect must account for.
 _ENOUGH = 0.4

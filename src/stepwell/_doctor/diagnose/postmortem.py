@@ -12,7 +12,7 @@ from stepwell._doctor.diagnose.symptoms import Death, last_site, showing
 from stepwell._doctor.observe import limits
 from stepwell._doctor.observe.limits import SHM, Limit
 from stepwell._doctor.observe.record import Patient, Record
-from stepwell._system import show_size
+from stepwell._os.sizes import show_size
 
 _CRASHES = (-signal.SIGKILL, -signal.SIGBUS, -signal.SIGSEGV, -signal.SIGABRT)
 _RECENT = 30.0

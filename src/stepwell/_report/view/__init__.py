@@ -1,11 +1,11 @@
 """A store's page. It reads a bounded share of each table, so a store may be of any size, and in use."""
 
-from stepwell._formats.exporting import Progress
+from stepwell._api.store import Store
+from stepwell._api.table import Table
+from stepwell._exchange.exporting import Progress
+from stepwell._os.sizes import show_size
 from stepwell._report.page import Html, page, table, tag
 from stepwell._report.view import films, returns, space, spreads
-from stepwell._store.store import Store
-from stepwell._store.table import Table
-from stepwell._system import show_size
 
 _LISTED, _DETAILED = 200, 6
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._api.episodes import Episode
+from stepwell._api.table import Table
 from stepwell._errors import Missing
-from stepwell._fields.convert import Array
-from stepwell._fields.field import fixed_size
 from stepwell._report.page import Html, tag
 from stepwell._report.view import pictures, returns
-from stepwell._store.episodes import Episode
-from stepwell._store.table import Table
+from stepwell._schema.convert import Array
+from stepwell._schema.field import fixed_size
 
 _MAX_FRAMES = 1000
 _MAX_PIXELS = 100_000_000  # the browser unpacks a film whole

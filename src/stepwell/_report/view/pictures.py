@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field, fixed_size
-from stepwell._fields.schema import Fields
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field, fixed_size
+from stepwell._schema.schema import Fields
 
 _MIN_SIDE, _MAX_SIDE = 16, 320
 

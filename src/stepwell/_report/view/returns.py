@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwell._api.episodes import Episode
+from stepwell._api.table import Table
 from stepwell._errors import Missing
-from stepwell._fields.convert import Array
-from stepwell._fields.field import fixed_size
-from stepwell._formats.exporting import piece_bytes
+from stepwell._exchange.exporting import piece_bytes
 from stepwell._report.page import Html, tag
 from stepwell._report.plot import plot
-from stepwell._store.episodes import Episode
-from stepwell._store.table import Table
+from stepwell._schema.convert import Array
+from stepwell._schema.field import fixed_size
 
 _MAX_EPISODES = 600
 _MAX_STEPS = 20_000_000

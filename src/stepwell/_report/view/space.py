@@ -3,17 +3,17 @@
 import contextlib
 from collections import Counter
 
+from stepwell._api import store
+from stepwell._api.table import Table
+from stepwell._engine.layout import Tape
+from stepwell._engine.ram_budget import MIN_RAM
 from stepwell._errors import StepwellError
-from stepwell._fields import convert
-from stepwell._fields.field import dtype_name, fixed_size, is_ragged
-from stepwell._formats.exporting import steps_at_once
+from stepwell._exchange.exporting import steps_at_once
+from stepwell._os.sizes import show_size
 from stepwell._report.page import Html, tag
 from stepwell._report.page import table as html_table
-from stepwell._storage.budget import MIN_RAM
-from stepwell._storage.layout import Tape
-from stepwell._store import store
-from stepwell._store.table import Table
-from stepwell._system import show_size
+from stepwell._schema import convert
+from stepwell._schema.field import dtype_name, fixed_size, is_ragged
 
 _TRIAL_STEPS = 200
 _OTHER = "links, checksums and room to grow"

@@ -5,13 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from stepwell._api.table import Table
 from stepwell._errors import Missing
-from stepwell._fields.convert import Array
-from stepwell._fields.field import fixed_size
-from stepwell._formats.exporting import piece_bytes
+from stepwell._exchange.exporting import piece_bytes
 from stepwell._report.histogram import histogram
 from stepwell._report.page import Html, tag
-from stepwell._store.table import Table
+from stepwell._schema.convert import Array
+from stepwell._schema.field import fixed_size
 
 _MAX_STEPS = 20_000
 _MAX_PLOTS = 12

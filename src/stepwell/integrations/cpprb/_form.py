@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError, Missing
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field, is_ragged
-from stepwell._fields.names import as_names, some
+from stepwell._pickles import pickled_as
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field, is_ragged
+from stepwell._schema.names import as_names, some
 from stepwell.integrations._casting import numbers
 
 Columns = dict[str, Array]
 
 
+@pickled_as("CpprbForm")
 class Form:
     """`fields` are all that a sample has. `successors` maps each `next_X` that `next_of` adds to its X."""
 

@@ -4,12 +4,14 @@ import os
 
 import numpy as np
 
-from stepwell._fields.convert import Array
-from stepwell._storage.backing import Backing
+from stepwell._engine.open_table import Backing
+from stepwell._pickles import pickled_as
+from stepwell._schema.convert import Array
 
 _BLOCK = 1024
 
 
+@pickled_as("CpprbLeast")
 class Least:
     """Keeps a lower bound for each block of ids, and reads only the blocks whose bound is the lowest.
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
-from stepwell._fields import arguments
-from stepwell._fields.field import fixed_size, item_size
+from stepwell._pickles import pickled_as
+from stepwell._schema import arguments
+from stepwell._schema.field import fixed_size, item_size
 from stepwell.integrations.cpprb._form import Columns, Form, check_keys, count_rows
 
 
+@pickled_as("CpprbWindows")
 class Windows:
     """A window stops after a `done`. Its rewards are summed, and `done` and the `next` fields are its last step's."""
 

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stepwell._errors import Missing, NotEnoughData, UsageError, warn
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
-from stepwell._fields.names import some
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._stores import StoreLike
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
+from stepwell._schema.names import some
+from stepwell._slots.ring import Ring
+from stepwell._slots.stores import StoreLike
 from stepwell.integrations.cpprb import _files
 from stepwell.integrations.cpprb._form import Columns, Form, count_rows
 from stepwell.integrations.cpprb._nstep import Windows

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import UsageError
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
-from stepwell._sampling import draws
+from stepwell._read import draws
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
 from stepwell.integrations._casting import numbers
 from stepwell.integrations._refusals import BadType
 from stepwell.integrations.cpprb._form import Columns, count_rows

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from stepwell._errors import UsageError
+from stepwell._slots.saving import on_loan
 from stepwell.integrations._refusals import Unsupported
-from stepwell.integrations._saving import on_loan
 from stepwell.integrations.cpprb._form import Columns
 from stepwell.integrations.cpprb._plain import ReplayBuffer
 from stepwell.integrations.cpprb._prioritized import PrioritizedReplayBuffer

@@ -13,12 +13,12 @@ import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
 
+from stepwell._api.episodes import Episode
+from stepwell._api.table import Table
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
-from stepwell._fields import names, schema
-from stepwell._fields.field import Field, is_ragged
-from stepwell._formats import exporting
-from stepwell._store.episodes import Episode
-from stepwell._store.table import Table
+from stepwell._exchange import exporting
+from stepwell._schema import names, schema
+from stepwell._schema.field import Field, is_ragged
 from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY, is_under
 

@@ -14,7 +14,7 @@ from minari.dataset.minari_dataset import parse_dataset_id
 from minari.storage.datasets_root_dir import get_dataset_path
 
 from stepwell._errors import FieldError, UsageError
-from stepwell._fields.field import MAX_STEP_BYTES, Field
+from stepwell._schema.field import MAX_STEP_BYTES, Field
 
 # The key of our notes, in a dataset's metadata and in an episode's.
 NOTES = "stepwell"

@@ -13,12 +13,12 @@ import minari
 import numpy as np
 from minari.dataset.minari_storage import MinariStorage
 
+from stepwell._api.store import Store
+from stepwell._api.table import Table
 from stepwell._errors import NotFound, StepwellError, UsageError
-from stepwell._fields import arguments, schema
-from stepwell._formats import exporting, importing
-from stepwell._formats.places import ENDS_STREAM, FINISHES_EPISODE, Places
-from stepwell._store.store import Store
-from stepwell._store.table import Table
+from stepwell._exchange import exporting, importing
+from stepwell._exchange.places import ENDS_STREAM, FINISHES_EPISODE, Places
+from stepwell._schema import arguments, schema
 from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY
 

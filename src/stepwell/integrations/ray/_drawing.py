@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._batch import Batch
 from stepwell._errors import NotEnoughData
-from stepwell._fields.convert import Array
-from stepwell._sampling import draws
+from stepwell._read import draws
+from stepwell._read.batch import Batch
+from stepwell._schema.convert import Array
 from stepwell.integrations.ray import _wire
 from stepwell.integrations.ray._messages import Drawn, Query
 from stepwell.integrations.ray._shards import Shards

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from stepwell._fields.convert import Array
-from stepwell.integrations.ray._parcel import Slip
+from stepwell._schema.convert import Array
+from stepwell.integrations.ray._pending import Slip
 
 
 class Ids(NDArrayOperatorsMixin):

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from stepwell._fields.convert import Array
-from stepwell._sampling.draws import Window
+from stepwell._read.draws import Window
+from stepwell._schema.convert import Array
 from stepwell.integrations.ray._wire import Column
 
 # A shard cuts the episodes of a writer that it hasn't heard from for this many seconds.

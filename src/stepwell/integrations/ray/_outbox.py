@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import StepwellError, UsageError
-from stepwell._fields import schema
-from stepwell._fields.convert import Array
+from stepwell._schema import schema
+from stepwell._schema.convert import Array
 from stepwell.integrations.ray._messages import CUT, LEASE, Write
-from stepwell.integrations.ray._parcel import Contents, Parcel, Slip
+from stepwell.integrations.ray._pending import Contents, Parcel, Slip
 from stepwell.integrations.ray._shards import POLL, Shards, Unavailable
 from stepwell.integrations.ray._wire import Packer
 

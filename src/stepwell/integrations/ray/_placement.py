@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from stepwell._engine.files import DATA
 from stepwell._errors import UsageError, os_errors, warn
-from stepwell._storage.files import DATA
 from stepwell.integrations.ray._shard import STORE
 
 _MAX_STEM = 200

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 import stepwell
+from stepwell._engine import tables
 from stepwell._errors import FieldError, FileError, os_errors
-from stepwell._fields import arguments, names, schema
-from stepwell._fields.convert import Array
-from stepwell._sampling import draws
-from stepwell._storage import tables
-from stepwell._store.usage import StoreUsage
+from stepwell._read import draws
+from stepwell._schema import arguments, names, schema
+from stepwell._schema.convert import Array
+from stepwell._tables.usage import StoreUsage
 from stepwell.integrations.ray import _messages, _wire
 from stepwell.integrations.ray._messages import ACROSS, CUT, END, RUN, Drawn, Query, Reply, Settings, Write
 from stepwell.integrations.ray._receipts import Receipts

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._fields.convert import Array
+from stepwell._schema.convert import Array
 
 _LEAST, _MOST = 128 << 10, 32 << 20
 _spares: collections.deque[Array] = collections.deque(maxlen=6)

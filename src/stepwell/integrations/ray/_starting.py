@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from stepwell._api.store import _budget, _clean_name, clean_path
+from stepwell._engine.opening import MIN_DISK
+from stepwell._engine.ram_budget import MIN_RAM
 from stepwell._errors import UsageError
-from stepwell._fields import arguments, schema
-from stepwell._storage.budget import MIN_RAM
-from stepwell._storage.opening import MIN_DISK
-from stepwell._store.store import _budget, _clean_name, clean_path
+from stepwell._schema import arguments, schema
 from stepwell.integrations.ray import _placement
 from stepwell.integrations.ray._messages import Settings
 from stepwell.integrations.ray._placement import Place

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._batch import Batch
+from stepwell._api.store import PathLike, Size
+from stepwell._api.table import Names, Step
 from stepwell._errors import Missing, NotEnoughData, StepwellError, UsageError
-from stepwell._fields import arguments, names, schema
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field, fixed_size
-from stepwell._reading.selection import check_batch_size
-from stepwell._reading.source import MAX_BATCH, clean_window
-from stepwell._sampling.draws import Window
-from stepwell._store.store import PathLike, Size
-from stepwell._store.table import Names, Step
-from stepwell._store.usage import StoreUsage
+from stepwell._read.batch import Batch
+from stepwell._read.draws import Window
+from stepwell._read.outputs import check_batch_size
+from stepwell._read.reader import MAX_BATCH, clean_window
+from stepwell._schema import arguments, names, schema
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field, fixed_size
+from stepwell._tables.usage import StoreUsage
 from stepwell.integrations.ray import _starting
 from stepwell.integrations.ray._drawing import Drawer
 from stepwell.integrations.ray._messages import Query

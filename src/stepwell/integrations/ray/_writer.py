@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import UsageError
-from stepwell._fields import names, schema
-from stepwell._fields.convert import Array
-from stepwell._fields.field import fixed_size, item_size
-from stepwell._store.adding import warn_of_idle_flags
+from stepwell._schema import names, schema
+from stepwell._schema.convert import Array
+from stepwell._schema.field import fixed_size, item_size
+from stepwell._tables.adding import warn_of_idle_flags
 from stepwell.integrations.ray._ids import Ids
 from stepwell.integrations.ray._messages import CUT, END
 from stepwell.integrations.ray._outbox import Outbox

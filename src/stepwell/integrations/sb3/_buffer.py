@@ -9,14 +9,14 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 
 from stepwell._collect.spaces import Space
 from stepwell._errors import NotEnoughData, UsageError
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
-from stepwell._reading.source import MAX_WINDOW
-from stepwell.integrations import _saving
+from stepwell._read.reader import MAX_WINDOW
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
+from stepwell._slots import saving
+from stepwell._slots.ring import Ring
+from stepwell._slots.stores import StoreLike, find_store
 from stepwell.integrations._column import Column
 from stepwell.integrations._refusals import BadIndex, derived
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._stores import StoreLike, find_store
 from stepwell.integrations.sb3 import _nstep
 from stepwell.integrations.sb3._form import Form, timeouts
 
@@ -109,7 +109,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         return super().sample(arguments.whole(batch_size, "batch_size", 1), env)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ring": _saving.by_reference(self._ring) if self._by_reference else self._ring}
+        return vars(self) | {"_ring": saving.by_reference(self._ring) if self._by_reference else self._ring}
 
     def _get_samples(self, batch_inds: Any, env: Any = None) -> Any:
         ring, form, ids = self._ring, self._form, self._draw_envs(batch_inds)

@@ -11,15 +11,17 @@ from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 
 from stepwell._collect.spaces import Space, is_fixed
 from stepwell._errors import FieldError
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field
-from stepwell._fields.names import some
+from stepwell._pickles import pickled_as
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
+from stepwell._schema.names import some
 from stepwell.integrations._casting import fit, numbers
 from stepwell.integrations._refusals import Unsupported
 
 Value = TypeVar("Value")
 
 
+@pickled_as("Sb3Form")
 class Form:
     """A Dict observation's key `k` is the fields `obs/k` and `next_obs/k`."""
 

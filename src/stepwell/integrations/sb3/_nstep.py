@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwell._fields.convert import Array
-from stepwell.integrations._ring import Ring
+from stepwell._schema.convert import Array
+from stepwell._slots.ring import Ring
 
 
 def windows(

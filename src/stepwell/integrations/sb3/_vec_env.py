@@ -16,8 +16,8 @@ from stepwell._collect.workers import settings
 from stepwell._collect.workers.failures import Refused, WrongType
 from stepwell._collect.workers.fleet import Fleet
 from stepwell._errors import warn
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
 
 
 class VecEnv(stock.VecEnv):

@@ -9,13 +9,13 @@ from sheeprl.data import buffers as stock
 from sheeprl.utils import memmap
 
 from stepwell._errors import FieldError, Missing, StepwellError, UsageError, from_os
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field
-from stepwell._fields.names import some
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
+from stepwell._schema.names import some
+from stepwell._slots.ring import Ring
+from stepwell._slots.saving import by_reference
 from stepwell.integrations._casting import numbers
 from stepwell.integrations._refusals import BadIndex, BadState, BadType, Unsupported
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._saving import by_reference
 
 Arrays = dict[str, Array]
 

@@ -7,10 +7,10 @@ import numpy as np
 from sheeprl.data import buffers as stock
 
 from stepwell._errors import FieldError
-from stepwell._fields.convert import Array
+from stepwell._schema.convert import Array
+from stepwell._slots.ring import Ring
+from stepwell._slots.stores import StoreLike
 from stepwell.integrations._refusals import BadState, derived
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._stores import StoreLike
 from stepwell.integrations.sheeprl import _common
 from stepwell.integrations.sheeprl._common import Arrays, our_errors
 from stepwell.integrations.sheeprl._index import Index, StoredEpisodes

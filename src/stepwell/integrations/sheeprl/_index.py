@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell.integrations._ring import Ring
+from stepwell._slots.ring import Ring
 from stepwell.integrations.sheeprl._common import Arrays
 
 _AT_ONCE = 1 << 14

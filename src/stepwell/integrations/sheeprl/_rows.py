@@ -9,15 +9,15 @@ from sheeprl.data import buffers as stock
 from sheeprl.utils.memmap import MemmapArray
 
 from stepwell._errors import NotEnoughData, warn
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field
-from stepwell._fields.names import some
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
+from stepwell._schema.names import some
+from stepwell._slots.ring import Ring
+from stepwell._slots.stores import StoreLike
 from stepwell.integrations._casting import fit
 from stepwell.integrations._column import Column
 from stepwell.integrations._refusals import derived
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._stores import StoreLike
 from stepwell.integrations.sheeprl import _common
 from stepwell.integrations.sheeprl._common import Arrays, our_errors
 

@@ -10,16 +10,18 @@ from typing import Any, NoReturn
 import torch
 from torchrl.data.replay_buffers.checkpointers import StorageCheckpointerBase
 
+from stepwell._api.store import clean_path
+from stepwell._engine.files import VERSION
 from stepwell._errors import NotFound, UsageError, os_errors
-from stepwell._storage.files import VERSION
-from stepwell._store.store import clean_path
-from stepwell.integrations import _saving
+from stepwell._pickles import pickled_as
+from stepwell._slots import saving
+from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import Unsupported
-from stepwell.integrations._ring import Ring
 
 _ADVICE = "To bring over another storage's steps, load them there and `extend` this buffer with them."
 
 
+@pickled_as("TorchrlCheckpointer")
 class Checkpointer(StorageCheckpointerBase):
     """A checkpoint is a store `<number>.stepwell` in the folder. It is whole before the one before it goes."""
 
@@ -28,14 +30,14 @@ class Checkpointer(StorageCheckpointerBase):
         with os_errors("write", str(folder)):
             folder.mkdir(parents=True, exist_ok=True)
             older = _saved(folder)
-            _saving.save(storage._ring, folder / f"{int(older[-1].stem) + 1 if older else 0}.stepwell")
+            saving.save(storage._ring, folder / f"{int(older[-1].stem) + 1 if older else 0}.stepwell")
             for stale in (*older, *folder.glob(".*.stepwell.*.partial")):
                 shutil.rmtree(stale)
 
     def loads(self, storage: Any, path: Any) -> None:
         if not (saved := _saved(Path(clean_path(path)))):
             raise NotFound(f"{str(path)!r} has no checkpoint of a Stepwell storage. {_ADVICE}", errno.ENOENT)
-        storage._adopt(_saving.load(saved[-1], storage._ring.table._store))
+        storage._adopt(saving.load(saved[-1], storage._ring.table._store))
 
     def register_save_hook(self, hook: Any) -> NoReturn:
         raise Unsupported("Storage takes no save or load hooks: its checkpoints copy the steps without decoding them.")
@@ -49,7 +51,7 @@ def _saved(folder: Path) -> list[Path]:
 
 def to_state(ring: Ring) -> dict[str, Any]:
     """Text and tensors only, so that `torch.load` reads it with `weights_only`."""
-    image, chunks, checksums = _saving.encode(ring)
+    image, chunks, checksums = saving.encode(ring)
     tensors = []
     while chunks:
         tensors.append(torch.frombuffer(bytearray(chunks.pop()), dtype=torch.uint8))
@@ -61,4 +63,4 @@ def from_state(state: Mapping[str, Any], beside: Ring) -> Ring:
         raise UsageError(f"this isn't the state_dict of a Stepwell storage. {_ADVICE}")
     version, image, checksums = json.loads(state["stepwell"])
     chunks = [chunk.cpu().numpy().tobytes() for chunk in state["chunks"]]
-    return _saving.decode(beside.table._store, version, image, chunks, checksums)
+    return saving.decode(beside.table._store, version, image, chunks, checksums)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from tensordict import NonTensorData, NonTensorStack
 
-from stepwell._fields.convert import Array
-from stepwell._fields.field import Field
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
 
 Form = dict[str, Any]
 

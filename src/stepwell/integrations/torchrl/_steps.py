@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from stepwell._errors import FieldError, warn
-from stepwell._fields.convert import Array
-from stepwell._fields.names import some
+from stepwell._schema.convert import Array
+from stepwell._schema.names import some
+from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import BadState
-from stepwell.integrations._ring import Ring
 from stepwell.integrations.torchrl import _form, _leaves
 from stepwell.integrations.torchrl._form import Tensors
 from stepwell.integrations.torchrl._leaves import Form

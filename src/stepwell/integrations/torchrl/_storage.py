@@ -10,12 +10,12 @@ from torchrl.data.replay_buffers import storages as stock
 from torchrl.data.replay_buffers.storages.tensor import _flip_list
 
 from stepwell._errors import UsageError
-from stepwell._fields import arguments
-from stepwell._fields.convert import Array
+from stepwell._schema import arguments
+from stepwell._schema.convert import Array
+from stepwell._slots.ring import Ring
+from stepwell._slots.saving import on_loan
+from stepwell._slots.stores import StoreLike
 from stepwell.integrations._refusals import BadState, Unsupported
-from stepwell.integrations._ring import Ring
-from stepwell.integrations._saving import on_loan
-from stepwell.integrations._stores import StoreLike
 from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _steps, _writers
 from stepwell.integrations.torchrl._checkpoints import Checkpointer
 from stepwell.integrations.torchrl._views import View, pick

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from stepwell._fields import convert
-from stepwell._fields.convert import Array
+from stepwell._schema import convert
+from stepwell._schema.convert import Array
 from stepwell.integrations._refusals import BadIndex
 from stepwell.integrations.torchrl import _leaves, _steps
 

@@ -7,8 +7,8 @@ import torch
 from torchrl.data.replay_buffers.samplers import ConsumingSampler
 from torchrl.data.replay_buffers.writers import RoundRobinWriter, TensorDictMaxValueWriter
 
+from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import Unsupported
-from stepwell.integrations._ring import Ring
 
 
 def meet(buffer: Any, ring: Ring) -> None:

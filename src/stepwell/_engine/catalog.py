@@ -1,0 +1,244 @@
+"""What a store holds, as each process builds it by applying the journal's records.
+
+A record is a list of operations, which take effect together or not at all. docs/format.md lists them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell import _native
+from stepwell._engine.files import PAGE
+from stepwell._engine.layout import Tape
+from stepwell._engine.records import Record
+from stepwell._engine.space import Extents, Space
+from stepwell._schema import names, schema
+
+NO_EXTENTS = Extents()
+
+
+class Checkpoint(NamedTuple):
+    """A table's head, as `native/io/heads.hpp` explains it. `summed` is -1 if the sum tree must be rebuilt."""
+
+    next: int = 0
+    blob: int = 0
+    episodes: int = 0
+    ragged: int = 0
+    gap: int = 0
+    top_priority: float = 0.0
+    summed: int = 0
+
+
+class Seal(NamedTuple):
+    """No step from `id` on refers to a row below `row`, or to blob bytes below `blob`."""
+
+    id: int = 0
+    row: int = 0
+    blob: int = 0
+
+
+@dataclass(slots=True)
+class Entry:
+    """One table."""
+
+    name: str
+    uid: int
+    capacity: int | None = None
+    alpha: float | None = None
+    declared: str = "[]"
+    fields: str | None = None  # fixed by the first step
+    first: int = 0  # no smaller id is live, whatever the capacity
+    episode: int = 0  # no episode with a smaller id begins at `first` or later
+    crashed: int = 0  # the ids below this have been through a recovery
+    flushed: Checkpoint = field(default_factory=Checkpoint)
+    salts: list[tuple[int, int]] = field(default_factory=list)  # from an id on, what its checksum starts from
+    seals: list[Seal] = field(default_factory=lambda: [Seal()])  # the first one applies to `first`
+    tapes: dict[int, Extents] = field(default_factory=dict)
+    notes: dict[str, Any] | None = None  # of the adapter that addresses it by slot, so the disk budget spares it
+    owner: list[int] | None = None  # the process whose buffer it goes away with
+
+    def tape(self, tape: int) -> Extents:
+        return self.tapes.get(tape, NO_EXTENTS)
+
+    @property
+    def size(self) -> int:
+        return sum(extents.size for extents in self.tapes.values())
+
+    @property
+    def evictable(self) -> bool:
+        return self.capacity is not None and self.notes is None
+
+    def salted(self, id: int) -> list[tuple[int, int]]:
+        """Its salts, with a new one from `id` on."""
+        return [*(salt for salt in self.salts if salt[0] < id), (id, random_number(4))]
+
+    def set(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            setattr(self, name, _ENTRY_TYPES[name](value))
+        while len(self.seals) > 1 and self.seals[1].id <= self.first:
+            del self.seals[0]
+        while len(self.salts) > 1 and self.salts[1][0] <= self.first:
+            del self.salts[0]
+        if not self.seals or not self.salts:
+            raise ValueError("a table has no seal or no salt")
+
+    def dump(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _ENTRY_TYPES}
+        return values | {"tapes": [[tape, *extents.numbers] for tape, extents in self.tapes.items()]}
+
+
+@dataclass(slots=True)
+class Settings:
+    """The store's own values."""
+
+    disk: int = 0
+    length: int = PAGE  # of the data file, at the last flush
+    dirty: bool = False  # it has been opened for writing since it was last closed
+    runs: int = 0  # how often that has happened
+    flushes: int = 0
+    sampler: Any = None  # of a snapshot: the random state that its first reader goes on from
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.settings = Settings()
+        self.entries: dict[int, Entry] = {}  # by slot, in order of creation
+        self.slots: dict[str, int] = {}
+        self.slot_count = 0
+        self.space = Space()
+
+    def free_slot(self) -> int:
+        if len(self.entries) == self.slot_count:
+            return self.slot_count
+        return next(slot for slot in range(self.slot_count) if slot not in self.entries)
+
+    def apply(self, record: Record) -> set[int]:
+        """Returns the slots that changed. What doesn't make sense raises some built-in error."""
+        for name, *arguments in record:
+            _OPERATIONS[name](self, *arguments)
+        return {operation[1] for operation in record if operation[0] not in ("store", "space", "settle")}
+
+    def dump(self) -> Iterator[Record]:
+        yield [["store", dataclasses.asdict(self.settings)]]
+        entries = list(self.entries.items())
+        for start in range(0, len(entries), 100):
+            yield [["table", slot, entry.dump()] for slot, entry in entries[start : start + 100]]
+        yield [["space", self.space.length]]
+
+    def _store(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            setattr(self.settings, name, _SETTING_TYPES[name](value))
+
+    def _space(self, length: int) -> None:
+        used = (piece for entry in self.entries.values() for tape in entry.tapes.values() for piece in tape.pieces())
+        self.space = Space(_number(length), used)
+
+    def _settle(self) -> None:
+        self.space.settle()
+
+    def _table(self, slot: int, values: dict[str, Any]) -> None:
+        entry = Entry(values["name"], values["uid"])
+        entry.set(values)
+        if slot in self.entries or entry.name in self.slots or _number(slot) >= _native.MAX_TABLES:
+            raise ValueError("a table is there twice")
+        self.entries[slot], self.slots[entry.name] = entry, slot
+        self.slot_count = max(self.slot_count, slot + 1)
+
+    def _set(self, slot: int, values: dict[str, Any]) -> None:
+        if values.keys() & {"name", "tapes"}:
+            raise ValueError("a table's name and tapes can't be set")
+        self.entries[slot].set(values)
+
+    def _rename(self, slot: int, name: str) -> None:
+        if name in self.slots:
+            raise ValueError("a table is there twice")
+        entry = self.entries[slot]
+        del self.slots[entry.name]
+        entry.name, self.slots[name] = sys.intern(name), slot
+
+    def _seal(self, slot: int, *seal: int) -> None:
+        self.entries[slot].seals.append(Seal(*map(_number, seal)))
+
+    def _grow(self, slot: int, tape: int, offset: int, size: int) -> None:
+        self.space.take(_number(offset), _number(size))
+        self.entries[slot].tapes.setdefault(Tape(tape).value, Extents()).grow(offset, size)
+
+    def _keep(self, slot: int, tape: int, start: int, end: int) -> None:
+        extents = self.entries[slot].tapes.setdefault(Tape(tape).value, Extents())
+        self.space.pending += extents.keep(_number(start), _number(end))
+
+    def _drop(self, slot: int) -> None:
+        entry = self.entries.pop(slot)
+        del self.slots[entry.name]
+        self.space.pending += [piece for extents in entry.tapes.values() for piece in extents.pieces()]
+
+
+def random_number(size: int) -> int:
+    return int.from_bytes(os.urandom(size), "little")
+
+
+def _number(value: Any) -> int:
+    if type(value) is not int or not 0 <= value <= 2**62:
+        raise ValueError(f"{value!r:.40} is no count")
+    return value
+
+
+def _checkpoint(values: list[Any]) -> Checkpoint:
+    *counts, top_priority, summed = values
+    return Checkpoint._make([*map(_number, counts), _real(top_priority), _number(summed + 1) - 1])
+
+
+def _real(value: Any) -> float:
+    if not 0 <= value <= 1e281:
+        raise ValueError(f"{value!r:.40} is out of range")
+    return float(value)
+
+
+def _name(text: str) -> str:
+    if not names.is_unicode(text):
+        raise ValueError("a table's name isn't Unicode")
+    return sys.intern(text)
+
+
+@functools.lru_cache(maxsize=16)
+def _schema(text: str) -> str:
+    schema.from_text(text)
+    return sys.intern(text)
+
+
+def _sampler(saved: Any) -> Any:
+    if saved is not None:
+        np.random.PCG64(saved["seed"]).state = saved["state"]
+    return saved
+
+
+_OPERATIONS = {
+    name: getattr(Catalog, f"_{name}")
+    for name in ("store", "space", "settle", "table", "set", "rename", "seal", "grow", "keep", "drop")
+}
+_SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length"), _number) | {
+    **dict.fromkeys(("runs", "flushes"), lambda count: _number(min(count, 2**62))),
+    "dirty": bool,
+    "sampler": _sampler,
+}
+_ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashed"), _number) | {
+    "name": _name,
+    "capacity": lambda value: value if value is None else _number(value - 1) + 1,
+    "alpha": lambda value: value if value is None else _real(value),
+    "declared": _schema,
+    "fields": lambda value: value if value is None else _schema(value),
+    "flushed": _checkpoint,
+    "notes": lambda values: values if values is None else {**values},
+    "owner": lambda values: values if values is None else [*map(_number, values)],
+    "salts": lambda values: sorted((_number(id), _number(salt) % 2**32) for id, salt in values),
+    "seals": lambda values: [Seal(*map(_number, seal)) for seal in values],
+    "tapes": lambda values: {Tape(tape).value: Extents(map(_number, numbers)) for tape, *numbers in values},
+}

@@ -1,0 +1,98 @@
+"""Moves one table's encoded bytes between stores, without decoding them. All under the lock."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from stepwell._engine import durability, reclaim, tables
+from stepwell._engine.catalog import Catalog, Checkpoint, random_number
+from stepwell._engine.engine import Engine
+from stepwell._engine.layout import Tape, layout_of
+from stepwell._engine.open_table import Backing
+from stepwell._engine.space import Piece, round_up
+from stepwell._errors import StoreFull
+
+_CHUNK = 256 << 10
+
+
+class Image(NamedTuple):
+    """What a table is, apart from its bytes. Those are the `tapes` one after the other."""
+
+    values: dict[str, Any]  # of its catalog entry, as plain lists and numbers
+    tapes: list[tuple[int, int, int]]  # a tape, its first address and its size
+    flushes: int  # of its store: no mutable field has a later stamp
+
+
+def describe(backing: Backing) -> Image:
+    backing.ring.settle(priorities=True)
+    head, model = backing.head(), Catalog()
+    model.apply([["table", backing.slot, backing.entry.dump()], *reclaim.trim(backing, 0)[0]])
+    entry, ends = model.entries[backing.slot], backing.ends(head)
+    tapes = [
+        (tape, extents.start, max(0, min(round_up(ends.get(Tape(tape), 0)), extents.end) - extents.start))
+        for tape, extents in entry.tapes.items()
+    ]
+    # Rows of a refused append may lie just past the head, and be copied with it.
+    entry.salts = entry.salted(head.next)
+    plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
+    return Image(entry.dump() | plain, tapes, backing.engine.catalog.settings.flushes + 1)
+
+
+def read(backing: Backing, image: Image) -> Iterator[bytes]:
+    buffer = memoryview(bytearray(_CHUNK))
+    for tape, start, size in image.tapes:
+        for done in range(0, size, _CHUNK):
+            backing.ring.read(tape, start + done, part := buffer[: size - done])
+            yield bytes(part)
+
+
+def write(engine: Engine, image: Image, chunks: Iterable[bytes], **more: Any) -> int:
+    """Makes a new table, and returns its slot. One record names it, once all of its bytes are durable."""
+    values = {**image.values, **more, "uid": random_number(7)}
+    values["tapes"] = [[tape, start] for tape, start, _ in image.tapes]
+    engine.require_ram(layout_of(values["fields"], values["alpha"]), f"table {values['name']!r}")
+    slot = tables.vacant_slot(engine)
+    places = _place(engine, image)
+    for _, offset, size in places:
+        engine.files.allocate(offset, size, reserve=engine.reserves)
+    _fill(engine, [(offset, size) for _, offset, size in places], iter(chunks))
+    durability.flush_and_count(engine, image.flushes)
+    engine.volume.restore(slot, Checkpoint(*values["flushed"]))
+    engine.log.commit(["table", slot, values], *(["grow", slot, *place] for place in places))
+    return slot
+
+
+def _place(engine: Engine, image: Image) -> list[tuple[int, int, int]]:
+    """A tape, an offset and a size for each piece of free space that it will take."""
+    reclaim.settle(engine)
+    space, places = engine.catalog.space, []
+    used = space.used_length()
+    free = [piece for piece in space.free if piece[0] < used]
+    free = [*free, (used, max(engine.log.data_limit(), space.length) - used)][::-1]
+    _require(engine, sum(size for _, _, size in image.tapes), sum(size for _, size in free))
+    for tape, _, left in image.tapes:
+        while left:
+            offset, size = free.pop()
+            places.append((tape, offset, taken := min(size, left)))
+            left -= taken
+            free += [(offset + taken, size - taken)] if size > taken else []
+    return places
+
+
+def _require(engine: Engine, needed: int, available: int) -> None:
+    if needed > available:
+        disk = engine.catalog.settings.disk
+        raise StoreFull(
+            f"store {engine.files.path!r} has no room for a copy of {needed:,} bytes: disk={disk:,} leaves "
+            f"{available:,}. The minimum is about disk={math.ceil((disk + needed - available) * 1.02):,}."
+        )
+
+
+def _fill(engine: Engine, pieces: list[Piece], chunks: Iterator[bytes]) -> None:
+    chunk = memoryview(b"")
+    for offset, size in pieces:
+        while size:
+            chunk = chunk or memoryview(next(chunks))
+            part, chunk = chunk[:size], chunk[size:]
+            engine.files.write(engine.files.data, offset, part)
+            offset, size = offset + len(part), size - len(part)

@@ -1,0 +1,106 @@
+"""One table in one process: its catalog entry, its layout and its native ring."""
+
+from __future__ import annotations
+
+import bisect
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stepwell import _native
+from stepwell._engine.catalog import Checkpoint, Entry
+from stepwell._engine.layout import EPISODE_SIZE, LINK, REDO_HEADER, Tape, layout_of
+from stepwell._errors import damaged
+from stepwell._schema.convert import Array
+
+if TYPE_CHECKING:
+    from stepwell._engine.engine import Engine
+
+# The columns of `Backing.headers`.
+BACK, T, EPISODE, FLAGS = range(4)
+
+
+class Backing:
+    """Apart from `ring` and `layout`, it is for use under the lock."""
+
+    __slots__ = ("engine", "entry", "layout", "ring", "sampling", "slot", "where")
+
+    def __init__(self, engine: Engine, slot: int, entry: Entry) -> None:
+        self.engine, self.slot, self.entry = engine, slot, entry
+        self.where = f"table {entry.name!r}"
+        self.layout = layout_of(entry.fields, entry.alpha)
+        self.ring = _native.Ring(engine.volume, slot, entry.name, self.layout.native)
+        self.sampling: Any = None  # what the sampling layer keeps about this table
+        self._check_entry()
+        self.follow(entry)
+
+    def _check_entry(self) -> None:
+        """Bounds the catalog's counts by the table's size, and with them every loop over its ids or episodes."""
+        entry, width = self.entry, self.layout.width
+        rows, stop = entry.tape(Tape.ROWS), max(entry.first, entry.flushed.next)
+        if (
+            not rows.start <= entry.first * width <= stop * width <= rows.end
+            or max(entry.episode, entry.flushed.episodes) * EPISODE_SIZE > entry.tape(Tape.EPISODES).end
+            or max(entry.seals[-1].blob, entry.flushed.blob) > entry.tape(Tape.BLOBS).end
+            or (stop and not entry.fields)
+        ):
+            raise damaged(self.engine.files.path, f"its catalog gives {self.where} steps that it has no room for")
+
+    def follow(self, entry: Entry, recovering: bool = False) -> None:
+        """Takes on what the catalog now says."""
+        self.entry = entry
+        if (layout := layout_of(entry.fields, entry.alpha)) is not self.layout:
+            self.ring.define(layout.native)
+            self.layout = layout
+        self.ring.remap(
+            [entry.tapes[tape].numbers if tape in entry.tapes else None for tape in range(len(Tape))],
+            first=entry.first,
+            capacity=entry.capacity or 0,
+            room=self.room(),
+            row_floor=entry.seals[-1].row,
+            blob_floor=entry.seals[-1].blob,
+            crashed=2**63 if recovering else entry.crashed,
+            salts=entry.salts,
+        )
+
+    @property
+    def redo_size(self) -> int:
+        return self.layout.slot_size and REDO_HEADER + self.layout.slot_size
+
+    def room(self) -> int:
+        """The first id that some tape has no place for."""
+        if self.entry.tape(Tape.REDO).end < self.redo_size:
+            return 0
+        tapes = self.layout.by_id.items()
+        return min((self.entry.tape(tape).end // size + 1) * ids - 1 for tape, (size, ids) in tapes)
+
+    def head(self) -> Checkpoint:
+        return Checkpoint(*self.engine.volume.checkpoint(self.slot))
+
+    def ends(self, head: Checkpoint) -> dict[Tape, int]:
+        """How far each tape is in use when the head stands there."""
+        ends = {tape: self.layout.address(tape, head.next) for tape in self.layout.by_id}
+        return ends | {Tape.BLOBS: head.blob, Tape.EPISODES: head.episodes * EPISODE_SIZE, Tape.REDO: self.redo_size}
+
+    def number(self, tape: Tape, at: int) -> int:
+        raw = bytearray(8)
+        self.ring.read(tape, at, raw)
+        return int.from_bytes(raw, "little")
+
+    def headers(self, start: int, stop: int) -> Array:
+        rows = np.empty((stop - start, 4), np.int64)
+        self.ring.headers(start, rows)
+        return rows
+
+    def links(self, start: int, stop: int) -> Array:
+        """How many ids later each step's stream goes on, or 0. A killed writer can leave one that leads nowhere."""
+        words = np.empty(stop - start, "<i4")
+        for row, id in enumerate(range(start, stop)):
+            self.ring.read(Tape.ROWS, id * self.layout.width + LINK, words[row : row + 1])
+        return words.clip(0)
+
+    def first_episode(self, first: int) -> int:
+        """The oldest episode that begins at id `first` or later."""
+        episodes = range(self.entry.episode, self.head().episodes)
+        starts_at = lambda episode: self.number(Tape.EPISODES, episode * EPISODE_SIZE)  # noqa: E731
+        return episodes.start + bisect.bisect_left(episodes, first, key=starts_at)

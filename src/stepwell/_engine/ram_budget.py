@@ -1,0 +1,81 @@
+"""Shares out `ram`. What the catalog, scratch space and window indexes don't take is mapped."""
+
+from stepwell import _native
+from stepwell._errors import UsageError
+from stepwell._os.cgroups import memory_limit
+from stepwell._os.sizes import show_size
+
+MIN_RAM = 4_000_000
+# Pens, read windows, the decoder's cache, and the code that runs them.
+_FIXED = 2 << 20
+# Touching a page can map its whole folio, which may reach this far past the end of what we use.
+_FOLIO = 2 << 20
+
+
+def default_ram() -> int:
+    return max(MIN_RAM, min(1 << 30, memory_limit() // 4))
+
+
+class Budget:
+    """An eighth is for the encoders' cache, a sixteenth for streams, and up to five sixteenths for idle outputs."""
+
+    def __init__(self, ram: int, volume: _native.Volume) -> None:
+        self.ram, self._volume = ram, volume
+        self._charges: dict[object, int] = {}
+        self._charged = self._applied = 0
+        self._mappable = ram
+        self._apply()
+
+    @staticmethod
+    def mapping_size(ram: int) -> int:
+        return max(0, ram // 2 - _FIXED - _FOLIO) >> 16 << 16
+
+    @property
+    def used(self) -> int:
+        return min(self.ram, _FIXED + self._charged + self._volume.used_memory())
+
+    def lower(self, ram: int) -> None:
+        self.ram = min(self.ram, ram)
+        self._apply()
+
+    def limit_mapping(self, size: int) -> None:
+        self._mappable = size
+        self._apply()
+
+    def charged(self, name: object) -> int:
+        return self._charges.get(name, 0)
+
+    def fits(self, more: int) -> bool:
+        return more <= self._flexible()
+
+    def require(self, more: int, what: str) -> None:
+        """Refuses, naming the least `ram` that would do, unless there is room for `more` bytes."""
+        if more > 0 and not self.fits(more):
+            least = -(-(_FIXED + self._charged + more) * 16 // 13 // 10**6) * 10**6
+            raise UsageError(
+                f"{what} needs more than ram={show_size(self.ram)!r}. The minimum is ram='{least // 10**6}MB'."
+            )
+
+    def charge(self, name: object, size: int) -> None:
+        """Sets what `name` takes."""
+        self._charged += size - self._charges.pop(name, 0)
+        if size:
+            self._charges[name] = size
+        if abs(self._charged - self._applied) > 64 << 10:
+            self._apply()
+
+    def _flexible(self) -> int:
+        return self.ram * 13 // 16 - _FIXED - self._charged
+
+    def _apply(self) -> None:
+        self._applied = self._charged
+        flexible = max(0, self._flexible())
+        # A second thread for long reads has scratch space of its own.
+        assistant = _FIXED // 2 + self.charged("scratch")
+        assistant *= assistant <= flexible // 8
+        flexible -= assistant
+        outputs = min(flexible, self.ram * 5 // 16)
+        mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
+        self._volume.set_limits(
+            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, assistant=bool(assistant)
+        )

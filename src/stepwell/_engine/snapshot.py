@@ -1,0 +1,106 @@
+"""Copies a store's live bytes into a new one."""
+
+import contextlib
+import dataclasses
+import errno
+import os
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Callable
+
+from stepwell._engine import reclaim
+from stepwell._engine.catalog import Catalog, Entry
+from stepwell._engine.engine import Engine
+from stepwell._engine.files import Files, sync_folder
+from stepwell._engine.journal import write_first_generation
+from stepwell._engine.layout import Tape
+from stepwell._engine.open_table import Backing
+from stepwell._engine.space import Extents, round_up
+from stepwell._errors import AlreadyExists, os_errors
+from stepwell._os import processes
+
+_PARTIAL = re.compile(r"\.stepwell-(\d+)-(\d{1,9})-[0-9a-f]{8}\.partial")
+_DAY = 86_400
+
+
+class Snapshot:
+    """Built under another name beside its path, and renamed once it is durable."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._refuse_existing()
+        folder = os.path.dirname(path)
+        _remove_abandoned(folder)
+        self._files = Files(os.path.join(folder, f".stepwell-{_host()}-{os.getpid()}-{os.urandom(4).hex()}.partial"))
+        self._catalog = Catalog()
+
+    def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
+        """`select()` names the slots to copy, and `sampler()` the random state. Both run under the lock."""
+        unfinished = self._files.path
+        try:
+            with self._files.opening(True, False, False, lambda: self._copy(engine, select, sampler)):
+                self._files.close()
+            with os_errors("create", self._path):
+                self._refuse_existing()
+                os.rename(self._files.path, self._path)
+                unfinished = self._path
+                sync_folder(os.path.dirname(self._path))
+                unfinished = self._files.path
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+
+    def _refuse_existing(self) -> None:
+        if os.path.lexists(self._path):
+            raise AlreadyExists(f"can't make a snapshot at {self._path!r}: it exists. Choose a new path.", errno.EEXIST)
+
+    def _copy(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
+        catalog = self._catalog
+        with engine.locked:
+            for slot, source in enumerate(select()):
+                catalog.entries[slot] = self._copy_table(engine.backing(source))
+            catalog.settings = dataclasses.replace(
+                engine.catalog.settings,
+                dirty=False,
+                length=catalog.space.length,
+                flushes=engine.catalog.settings.flushes + 1,
+                sampler=sampler(),
+            )
+        write_first_generation(self._files, catalog)
+
+    def _copy_table(self, backing: Backing) -> Entry:
+        backing.ring.settle(priorities=True)
+        head = backing.head()
+        # The table as it would be with all its dead and unused space given back.
+        model = Catalog()
+        model.apply([["table", backing.slot, backing.entry.dump()], *reclaim.trim(backing, 0)[0]])
+        entry = model.entries[backing.slot]
+        # Rows of a refused append may lie just past the head, and be copied with it.
+        entry.flushed, entry.salts = head, entry.salted(head.next)
+        entry.owner = None
+        ends, buffer = backing.ends(head), memoryview(bytearray(256 << 10))
+        for tape, extents in entry.tapes.items():
+            start, offset = extents.start, self._catalog.space.length
+            end = min(round_up(ends.get(Tape(tape), 0)), extents.end)
+            entry.tapes[tape] = Extents((start, offset, end - start) if end > start else (start,))
+            for at in range(start, end, len(buffer)):
+                backing.ring.read(tape, at, part := buffer[: end - at])
+                self._files.write(self._files.data, offset + at - start, part)
+            self._catalog.space.length += max(0, end - start)
+        return entry
+
+
+def _host() -> int:
+    """Names the processes among which a pid means the same."""
+    return zlib.crc32(f"{processes.boot()} {processes.this_process()[0]}".encode())
+
+
+def _remove_abandoned(folder: str) -> None:
+    """Of a snapshot that was killed. One from another host may still be running, so it gets a day."""
+    with contextlib.suppress(OSError):
+        for match in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
+            path, pid = os.path.join(folder, match[0]), int(match[2])
+            ended = int(match[1]) == _host() and processes.has_ended([processes.this_process()[0], pid])
+            if ended or os.path.getmtime(path) < time.time() - _DAY:
+                shutil.rmtree(path)

@@ -1,0 +1,80 @@
+"""A table as an `.npz` file, with a row for each step in the order of ids."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepwell._api.table import Table
+from stepwell._exchange import exporting, npy, npz_keys
+from stepwell._exchange.places import Places, places
+from stepwell._schema import convert, schema
+from stepwell._schema.field import is_ragged, is_text
+
+_PLACES_AT_ONCE = 1024
+
+
+def export_npz(table: Table, path: Path, progress: exporting.Progress) -> int:
+    """Returns the number of steps."""
+    with (
+        exporting.whole_file(path, replace=False) as file,
+        exporting.held_still(table, path.parent) as still,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        export = _Export(still, archive, progress)
+        export.write_description()
+        for name in still.fields:
+            export.write_field(name)
+        return len(export.ids)
+
+
+class _Export:
+    def __init__(self, table: Table, archive: zipfile.ZipFile, progress: exporting.Progress) -> None:
+        self._table, self._archive, self._progress = table, archive, progress
+        self.ids, self._at_once = table.ids, exporting.steps_at_once(table)
+        self._written, self._total = 0, max(1, table.usage().raw_bytes)
+
+    def write_description(self) -> None:
+        table, shape = self._table, (len(self.ids),)
+        facts = {"version": npz_keys.VERSION, "name": table.name, "capacity": table.capacity, "alpha": table.alpha}
+        text = json.dumps(facts | {"fields": json.loads(schema.to_text(table.fields))}).encode()
+        npy.write(self._archive, npz_keys.TABLE, (1,), f"S{len(text)}", [text])
+        for index, name in enumerate(Places._fields):
+            pieces = (piece[index].tobytes() for piece in places(table, self.ids, _PLACES_AT_ONCE))
+            npy.write(self._archive, npz_keys.OURS + name, shape, np.int64, pieces)
+        if table.alpha is not None:
+            pieces = (table.priorities(ids).tobytes() for ids in self._runs())
+            npy.write(self._archive, npz_keys.PRIORITY, shape, np.float64, pieces)
+
+    def write_field(self, name: str) -> None:
+        field, key, rows = self._table.fields[name], npz_keys.key_of(name), len(self.ids)
+        if not is_ragged(field):
+            pieces = (column.tobytes() for column in self._columns(name))
+            return npy.write(self._archive, key, (rows, *field.shape), field.dtype, map(self._count, pieces))
+        dtype, row_shape = np.dtype(np.uint8 if is_text(field) else field.dtype), field.shape[1:]
+        row_size, totals = math.prod(filter(None, row_shape)) * dtype.itemsize, [0]
+
+        def lengths() -> Iterator[bytes]:
+            for column in self._columns(name):
+                counts = np.array([len(convert.to_bytes(value, field)) // row_size for value in column], np.int64)
+                totals[0] += int(counts.sum())
+                yield counts.tobytes()
+
+        npy.write(self._archive, npz_keys.LENGTHS + key, (rows,), np.int64, lengths())
+        joined = (b"".join(convert.to_bytes(value, field) for value in column) for column in self._columns(name))
+        return npy.write(self._archive, key, (totals[0], *row_shape), dtype, map(self._count, joined))
+
+    def _runs(self) -> Iterator[convert.Array]:
+        return (np.arange(start, min(start + self._at_once, self.ids.stop)) for start in self.ids[:: self._at_once])
+
+    def _columns(self, name: str) -> Iterator[Any]:
+        return (self._table.get(ids, fields=name)[name] for ids in self._runs())
+
+    def _count(self, piece: bytes) -> bytes:
+        self._written += len(piece)
+        self._progress(self._written / self._total)
+        return piece

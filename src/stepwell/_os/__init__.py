@@ -1,0 +1,1 @@
+"""What the operating system says of the machine and its processes, and files that appear whole."""

@@ -1,0 +1,1 @@
+"""Draws ids, and turns them into batches, for tables and mixtures alike."""

@@ -1,0 +1,207 @@
+"""The fields that a read asks for, and the batches that hold them."""
+
+import enum
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell import _native
+from stepwell._engine.layout import Layout
+from stepwell._engine.open_table import Backing
+from stepwell._errors import FieldError, UsageError, warn
+from stepwell._os import cgroups, sizes
+from stepwell._read.batch import Batch
+from stepwell._schema import names
+from stepwell._schema.convert import Array, from_bytes
+from stepwell._schema.field import Field, fixed_size, is_ragged, is_text
+
+# The C allocator recycles smaller arrays by itself.
+_RECYCLE_FROM = 96 << 10
+_LAST_STEPS = ("terminated", "truncated")
+
+
+class Role(enum.IntEnum):
+    """Which steps of its window an output holds."""
+
+    EACH = 0
+    FIRST = 1
+    LAST = 2
+    SUM = 3
+
+
+class Query(NamedTuple):
+    fields: tuple[str, ...] | None = None
+    n_step: bool = False
+    sequences: bool = False
+    first_only: tuple[str, ...] = ()
+
+
+class _Output(NamedTuple):
+    name: str
+    field: Field
+    role: Role
+    shape: Any
+    dtype: Any  # None if ragged
+    size: int
+
+
+class Selection:
+    """Reads the same fields from one or more tables.
+
+    `transitions` and `sequences` return None if a writer got in the way. Under the tables' locks they never do.
+    """
+
+    def __init__(self, backings: Sequence[Backing], query: Query) -> None:
+        # Until it has a step, a table's fields can still change.
+        self.empty = {backing for backing in backings if not backing.ring.span()[1]}
+        ready = [backing for backing in backings if backing not in self.empty] or backings[:1]
+        self._outputs = _outputs(ready[0], query)
+        for layout, backing in {backing.layout: backing for backing in ready}.items():
+            if layout is not ready[0].layout:
+                _check_agreement(ready[0], self._outputs, backing, _outputs(backing, query))
+        if query.n_step:
+            _warn_of_near_misses(ready[0])
+        wanted = tuple((output.name, output.role) for output in self._outputs)
+        stand_in = [ready[0] if backing in self.empty else backing for backing in backings] if self.empty else backings
+        self._gather = _native.Gather([b.ring for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
+        self._origin = origin_of(backings)
+        self._allocate = ready[0].engine.volume.allocate
+        self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
+        self._names = [output.name for output in self._outputs]
+        self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
+        self._row_bytes = sum(output.size + 64 * (output.dtype is None) for output in self._outputs) + 32
+
+        self._has_discount = all(backing.layout.is_flag("terminated") for backing in ready)
+        reward = ready[0].layout.fields.get("reward")
+        self._discount_shape = (1,) * len(reward.shape) if reward and not is_ragged(reward) else ()
+        self._discount_dtype = np.dtype(np.float64 if reward and reward.dtype == np.float64 else np.float32)
+
+    def transitions(self, ids: Array, sources: Array | None, n_step: int, gamma: float | None) -> Batch | None:
+        count, makers = self._makers
+        if count != len(ids):
+            count = len(ids)
+            makers = [self._maker((count, *o.shape), o.dtype, count * o.size) for o in self._outputs]
+            self._makers = count, makers
+        arrays = [make() for make in makers]
+        episodes, ts, discounts = np.empty(count, ids.dtype), np.empty(count, ids.dtype), None
+        if gamma is not None and self._has_discount:
+            discounts = np.empty((count, *self._discount_shape), self._discount_dtype)
+        if not self._gather.transitions(ids, sources, arrays, n_step, gamma or 0.0, episodes, ts, discounts):
+            return None
+        batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
+        batch.ids, batch.episode, batch.t, batch.discount = ids, episodes, ts, discounts
+        batch._origin = self._origin
+        return batch
+
+    def sequences(self, ids: Array, sources: Array | None, burn_in: int, length: int, across: bool) -> Batch | None:
+        shape = (len(ids), burn_in + length)
+        leading = [shape if output.role == Role.EACH else shape[:1] for output in self._outputs]
+        arrays = [
+            self._maker((*axes, *o.shape), o.dtype, math.prod(axes) * o.size)()
+            for axes, o in zip(leading, self._outputs, strict=True)
+        ]
+        numbers = self._maker((3, *shape), np.int64, 24 * shape[0] * shape[1])()
+        flags = np.empty((2, *shape), bool)
+        if not self._gather.sequences(ids, sources, arrays, burn_in, length, across, numbers, flags):
+            return None
+        batch = self._assemble(arrays, shape[1])
+        batch.ids, batch.episode, batch.t = numbers
+        batch.is_first, batch.is_last = flags
+        batch.mask, batch._burn_in, batch._origin = batch.ids >= 0, burn_in, self._origin
+        return batch
+
+    def check_size(self, steps: int) -> None:
+        check_batch_size(steps, self._row_bytes)
+
+    def _maker(self, shape: tuple[int, ...], dtype: Any, size: int) -> Callable[[], Any]:
+        """Makes an output's array, or None if it is ragged."""
+        if size < _RECYCLE_FROM:
+            return type(None) if dtype is None else functools.partial(np.empty, shape, dtype)
+        allocate = self._allocate
+        return lambda: np.ndarray(shape, dtype, allocate(size))
+
+    def _assemble(self, arrays: list[Any], length: int) -> Batch:
+        batch = Batch()
+        for output, value in zip(self._outputs, arrays, strict=True):
+            if output.dtype is None:
+                value = [from_bytes(piece, output.field) for piece in value]
+                if output.role == Role.EACH:
+                    value = [value[start : start + length] for start in range(0, len(value), length)]
+            elif output.role == Role.SUM:
+                value = value.astype(output.field.dtype if output.field.dtype.kind == "f" else np.float32)
+            *branches, leaf = output.name.split("/")
+            node: dict[str, Any] = batch
+            for branch in branches:
+                node = node.setdefault(branch, {})
+            node[leaf] = value
+        return batch
+
+
+def origin_of(backings: Sequence[Backing]) -> tuple[int, ...]:
+    return tuple(backing.entry.uid for backing in backings)
+
+
+def check_batch_size(steps: int, step_bytes: int) -> None:
+    size = steps * step_bytes
+    if size > 1 << 30 and size > (limit := cgroups.memory_limit()):
+        raise UsageError(
+            f"a batch of {steps:,} steps would take {sizes.show_size(size)}, and this job has "
+            f"{sizes.show_size(limit)} of memory. Ask for fewer or shorter rows."
+        )
+
+
+def _outputs(backing: Backing, query: Query) -> list[_Output]:
+    fields, where = backing.layout.fields, backing.where
+    wanted = list(fields) if query.fields is None else names.select(query.fields + query.first_only, fields, where)
+    first_only = set(names.select(query.first_only, fields, where))
+    outputs = []
+    for name in wanted:
+        field = fields[name]
+        role = Role.EACH if query.sequences and name not in first_only else Role.FIRST
+        dtype, size = None if is_ragged(field) else field.dtype, fixed_size(field)
+        if query.n_step and (name.startswith("next_") or name.partition("/")[0] in _LAST_STEPS):
+            role = Role.LAST
+        elif query.n_step and name.partition("/")[0] == "reward":
+            if is_ragged(field) or field.dtype.kind == "c":
+                kind = "text" if is_text(field) else "ragged or complex"
+                raise FieldError(
+                    f"{where}, field {name!r}: n_step can't sum a {kind} reward. Leave it out of `fields`."
+                )
+            role, dtype, size = Role.SUM, np.float64, size // field.dtype.itemsize * 8
+        outputs.append(_Output(name, field, role, field.shape, dtype, size))
+    return outputs
+
+
+def _warn_of_near_misses(backing: Backing) -> None:
+    """With such a name, a row would mix one step's value with n steps' values."""
+    fields = backing.layout.fields
+    tops = {name.partition("/")[0] for name in fields}
+    if "reward" not in tops and (near := tops & {"r", "rew", "rews", "rewards"}):
+        warn(f"{backing.where}: n_step sums only `reward`, so {names.some(near)} is the first step's. Rename it.")
+    near = {name for name in fields if "next" in name.lower() or name.startswith("new_")}
+    if near and not any(name.startswith("next_") for name in fields):
+        warn(f"{backing.where}: n_step moves only `next_*` on, so {names.some(near)} is the first step's. Rename it.")
+
+
+def _check_agreement(one: Backing, ours: list[_Output], other: Backing, theirs: list[_Output]) -> None:
+    forms = [
+        {output.name: Field(output.field.shape, output.field.dtype) for output in outputs} for outputs in (ours, theirs)
+    ]
+    for name in forms[0] | forms[1]:
+        if str(forms[0].get(name)) != str(forms[1].get(name)):
+            raise FieldError(
+                f"the tables of a mixture must agree on field {name!r}: {one.where} has {forms[0].get(name, 'none')}, "
+                f"and {other.where} has {forms[1].get(name, 'none')}. Name the fields that they share in `fields=`."
+            )
+
+
+def _plan(layout: Layout, wanted: tuple[tuple[str, Role], ...]) -> _native.Plan:
+    if (plan := layout.plans.get(wanted)) is None:
+        if len(layout.plans) >= 32:
+            layout.plans.clear()
+        outputs = [(layout.index[name], int(role)) for name, role in wanted]
+        plan = layout.plans[wanted] = _native.Plan(layout.native, outputs)
+    return plan

@@ -1,1 +1,0 @@
-"""Turns drawn or given ids into batches, for tables and mixtures alike."""

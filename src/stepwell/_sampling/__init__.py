@@ -1,1 +1,0 @@
-"""Which steps: random numbers in, ids out."""

@@ -1,0 +1,133 @@
+"""Checks for the numbers, ids and keys that calls take."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stepwell._errors import FieldError, UsageError
+from stepwell._pickles import pickled_as
+from stepwell._schema.convert import Array, cast, to_array
+from stepwell._schema.field import Field
+
+_ID = Field((), np.int64)
+_FLAG = Field((), bool)
+MAX_KEY = 1024
+MAX_ALPHA = 10
+
+
+@pickled_as("OwnStream")
+@dataclass(frozen=True)
+class OwnStream:
+    """A stream key that lasts, as an int does, and that no user's key can equal."""
+
+    name: str
+
+
+def whole(value: Any, name: str, low: int, high: int = 2**62) -> int:
+    """An int, also if it was spelled 1e6."""
+    if type(value) is int and low <= value <= high:
+        return value
+    number = _scalar(value)
+    if not (low <= number <= high and number == int(number)):
+        limit = f"of at least {low}" if high == 2**62 else f"from {low} to {high:,}"
+        raise UsageError(f"{name}: expected a whole number {limit}, got {value!r:.60}.")
+    return int(number)
+
+
+def real(value: Any, name: str, high: float) -> float:
+    number = value if type(value) is float else _scalar(value)
+    if not 0 <= number <= high:
+        raise UsageError(f"{name}: expected a number from 0 to {high:g}, got {value!r:.60}.")
+    return float(number)
+
+
+def _scalar(value: Any) -> Any:
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    return value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+
+
+def ids(value: Any, where: str) -> Array:
+    """Contiguous int64, of any shape."""
+    try:
+        array = to_array(np.arange(value.start, value.stop, value.step) if isinstance(value, range) else value)
+        if array.dtype == bool:
+            raise FieldError("got bools. For a mask, pass `ids[mask]`.")
+        return np.asarray(cast(array, _ID), order="C")
+    except FieldError as error:
+        raise UsageError(f"{where}: ids must be whole numbers: {str(error).partition('. Declare')[0]}") from None
+
+
+def mask(value: Any, where: str) -> Array:
+    try:
+        array = cast(to_array(value), _FLAG)
+    except FieldError:
+        array = np.empty(())
+    if array.ndim != 1:
+        raise UsageError(f"{where}: expected `mask` to have one bool for each row, got {value!r:.80}.")
+    return np.ascontiguousarray(array)
+
+
+def priorities(value: Any, alpha: float | None, where: str) -> Array:
+    """Contiguous float64, one for each row."""
+    if alpha is None:
+        raise UsageError(f"{where} has no priorities. Create the table with `alpha=`, such as 0.6.")
+    try:
+        array = to_array(value)
+    except FieldError as error:
+        raise UsageError(f"{where}, priorities: {error}") from None
+    if array.dtype.kind not in "biuf" or array.size != (array.shape[0] if array.ndim else 1):
+        raise UsageError(f"{where}: expected one priority for each row, got {array.dtype} {array.shape}.")
+    array = np.ascontiguousarray(array, np.float64).reshape(-1)
+    # Sums of 2**63 such masses stay finite.
+    limit = 10.0 ** (280 / max(alpha, 1))
+    if array.size and not (array.min() >= 0 and array.max() <= limit):
+        row = int(np.argmin((array >= 0) & (array <= limit)))
+        raise UsageError(
+            f"{where}: priorities must be from 0 to {limit:.0e}, but row {row} has {array[row]}. Nothing was changed. "
+            "Use the absolute TD error, and look for NaN in the loss."
+        )
+    return array
+
+
+def priority(value: Any, alpha: float | None, where: str) -> float:
+    if type(value) is float and alpha is not None and 0 <= value <= 10.0 ** (280 / MAX_ALPHA):
+        return value
+    array = priorities(value, alpha, where)
+    if len(array) != 1:
+        raise UsageError(f"{where}: expected one priority for the step, got {len(array)}.")
+    return float(array[0])
+
+
+def stream(key: Any) -> int | bytes:
+    """A stream's key as the native module takes it."""
+    if isinstance(key, OwnStream):
+        return b"L" + key.name.encode()
+    plain = _plain_key(key, 0)
+    if isinstance(plain, int):
+        return plain
+    name = b"N" + ascii(plain).encode()
+    if len(name) > MAX_KEY:
+        raise UsageError(f"stream: a key's text can have at most {MAX_KEY} characters, got {len(name)}.")
+    return name
+
+
+def streams(keys: Any) -> list[int | bytes]:
+    if isinstance(keys, str | bytes) or not np.iterable(keys):
+        raise UsageError(f"streams: expected a list with a key for each row, got {keys!r:.60}.")
+    if isinstance(keys, np.ndarray) and keys.ndim == 1 and keys.dtype.kind == "i":
+        return list(keys.tolist())
+    return [stream(key) for key in keys]
+
+
+def _plain_key(key: Any, depth: int) -> Any:
+    key = key.item() if getattr(key, "ndim", None) == 0 else key
+    if isinstance(key, str):
+        return str.__str__(key)
+    if isinstance(key, int) and -(2**63) <= key < 2**63:
+        return int(key)
+    if isinstance(key, tuple) and depth < 8 and len(key) <= 64:
+        return tuple(_plain_key(part, depth + 1) for part in key)
+    raise UsageError(f"stream: expected an int, a str or a short tuple of them, got {key!r:.60}.")

@@ -1,0 +1,118 @@
+"""Turns a user's value into a field's exact form, or says why it can't be.
+
+These functions raise a `FieldError` that doesn't yet say where; `schema.py` adds that.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwell._errors import FieldError
+from stepwell._schema.field import MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text
+
+Array = NDArray[Any]
+_RAGGED_ADVICE = "Convert it, or if its length varies, declare the field with None as its first dimension."
+
+
+def to_array(value: Any) -> Array:
+    """Shares the value's memory where it can."""
+    try:
+        if hasattr(value, "detach"):
+            value = value.detach().resolve_conj().resolve_neg().cpu().numpy()
+        elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+            value = [to_array(part) for part in value]
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise FieldError(
+            f"can't make one array of this {type(value).__name__} ({str(error).rstrip('.'):.120}). "
+            + ("Convert it, as with `.float()`." if hasattr(value, "detach") else _RAGGED_ADVICE)
+        ) from None
+    if array.dtype.kind == "O":
+        raise FieldError(f"expected numbers, an array, str or bytes, got {type(value).__name__} {value!r:.60}.")
+    if isinstance(value, list | tuple) and array.dtype.kind == "f":
+        _check_large_ints(value, array)
+    return array
+
+
+def _check_large_ints(value: Any, array: Array) -> None:
+    """NumPy rounds a list's ints to float if it also holds a float."""
+    large = np.abs(array.astype(np.float64)) >= 2.0**53
+    if large.any() and np.asarray(value, object)[large].tolist() != array[large].tolist():
+        raise FieldError("the list mixes numbers that no one dtype holds exactly. Pass an array.")
+
+
+def infer(name: str, value: Any, batched: bool) -> Field:
+    """The field that a first value asks for."""
+    has_rows = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
+    sample = value[0] if batched and has_rows and len(value) else value
+    if isinstance(sample, str | bytes | bytearray):
+        return Field((), str if isinstance(sample, str) else bytes)
+    array = to_array(value)
+    if batched and not array.ndim:
+        raise FieldError("expected a leading axis with a row for each step, got a scalar.")
+    plain = type(value) in (bool, int, float, list, tuple) and not hasattr(sample, "dtype")
+    reward = name == "reward" and plain and array.dtype.kind in "biuf"
+    return Field(array.shape[batched:], np.float32 if reward else clean_dtype(array.dtype))
+
+
+def to_fixed(value: Any, field: Field, leading: int) -> Array:
+    """An array of the field's dtype, with `leading` more axes in front."""
+    array = to_array(value)
+    if array.shape[leading:] != field.shape or array.ndim < leading:
+        shape = f"({', '.join(['N'] * leading + [str(length) for length in field.shape])})" if leading else field.shape
+        advice = (
+            "Reshape it, or use a new table"
+            if leading or array.shape[1:] != field.shape
+            else "For many steps use add_batch or extend"
+        )
+        raise FieldError(f"expected {dtype_name(field)} {shape}, got {array.dtype} {array.shape}. {advice}.")
+    return cast(array, field)
+
+
+def to_bytes(value: Any, field: Field) -> bytes:
+    """One step's value of a ragged or text field."""
+    if is_text(field):
+        if not isinstance(value, str if field.dtype is str else bytes | bytearray):
+            raise FieldError(f"expected {dtype_name(field)}, got {type(value).__name__} {value!r:.60}.")
+        _check_size(len(value))
+        return value.encode("utf-8", "surrogatepass") if isinstance(value, str) else bytes(memoryview(value))
+    array = to_array(value)
+    if array.shape != (0,) and (not array.ndim or array.shape[1:] != field.shape[1:]):
+        raise FieldError(f"expected {dtype_name(field)} {field.shape}, got {array.dtype} {array.shape}. Reshape it.")
+    _check_size(array.size * field.dtype.itemsize)
+    return cast(array, field).tobytes()
+
+
+def from_bytes(data: bytearray, field: Field) -> Any:
+    if is_text(field):
+        return data.decode("utf-8", "surrogatepass") if field.dtype is str else bytes(data)
+    return np.frombuffer(data, field.dtype).reshape(-1, *(length or 0 for length in field.shape[1:]))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_STEP_BYTES:
+        raise FieldError(f"got {size:,} bytes, past the limit of {MAX_STEP_BYTES >> 20} MiB a step.")
+
+
+def cast(array: Array, field: Field) -> Array:
+    """Floats may round to a narrower float. Every other conversion must be exact."""
+    source, target = array.dtype, field.dtype
+    if source == target:
+        return array
+    expected = f"expected {target} {field.shape}, got {source} {array.shape}"
+    if source.kind not in "biufc":
+        raise FieldError(f"{expected}, which holds no plain numbers.")
+    with np.errstate(all="ignore"):
+        converted: Array = (array if target.kind == "c" else array.real).astype(target)
+        if source.kind in "fc" and target.kind in ("c", source.kind):
+            lost = np.isinf(converted) & np.isfinite(array)
+        else:
+            lost = (converted.real.astype(source) != array) | ((converted.real < 0) != (array.real < 0))
+    if lost.any():
+        scaled = source.kind == "f" and target == np.uint8 and len(field.shape) > 1
+        raise FieldError(
+            f"{expected} with values such as {array[lost].flat[0]} that {target} can't hold. "
+            f"{'Store the frames before scaling them, or declare' if scaled else 'Declare'} the field as {source.name}."
+        )
+    return converted

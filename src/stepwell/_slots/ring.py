@@ -1,0 +1,257 @@
+"""A table addressed by slot, as the frameworks address their arrays. Every adapter's buffer holds one."""
+
+from __future__ import annotations
+
+import json
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell._api.store import PathLike
+from stepwell._api.table import Table
+from stepwell._engine import reclaim
+from stepwell._errors import Missing, UsageError, warn
+from stepwell._os.processes import has_ended, this_process
+from stepwell._schema import arguments, names
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
+from stepwell._slots import lifetime, tables
+from stepwell._slots.stores import StoreLike, find_store
+from stepwell.integrations._refusals import BadIndex
+
+_rings: weakref.WeakValueDictionary[tuple[int, str], Ring] = weakref.WeakValueDictionary()
+
+
+class Ring:
+    """Step `id` is in slot `(id - base) % capacity`. With `width` envs, slot `row * width + env` is in stream `env`.
+
+    Read through `table` and add through `writable`, and keep neither: they change when the table is copied or
+    rebuilt. The disk budget never evicts from it: `add` raises `StoreFull` instead.
+
+    It pickles and deep-copies with all its steps, into a fresh table. `_saving.py` has the other ways.
+    """
+
+    table: Table
+    capacity: int
+
+    @classmethod
+    def open(
+        cls,
+        capacity: int,
+        *,
+        store: StoreLike = None,
+        directory: PathLike | None = None,
+        name: str | None = None,
+        fields: Mapping[str, Field] | None = None,
+        alpha: float | None = None,
+        width: int = 1,
+        shared: bool = False,
+    ) -> Ring:
+        """Makes a fresh table, which goes away with the ring; or with `name`, gets or makes one that stays.
+
+        Args:
+            capacity: In steps, so rows times `width`.
+            store, directory: As for `find_store`.
+            shared: Other processes write to it too. Otherwise a forked child gets a copy at its first write.
+        """
+        found = find_store(store, directory)
+        if name is not None and store is None and directory is None:
+            warn(f"name={name!r} is in the temporary store, which ends with this run. Give `store=` a path to keep it.")
+        lifetime.sweep(found)
+        notes = {"base": 0, "width": width, "shared": shared}
+        return tables.create(found, name, capacity, fields or {}, alpha, notes, cls.of).with_whole_rows()
+
+    @classmethod
+    def of(cls, table: Table) -> Ring:
+        """The one ring that this process has for an adapter's table."""
+        ring = _rings.get(_key(table))
+        if ring is None or ring.table._backing is not table._backing or ring.table._store._closed:
+            ring = cls()
+            ring._use(table)
+        return ring
+
+    def with_whole_rows(self) -> Ring:
+        """For a resumed table: a power loss can leave the newest row without its last envs."""
+        if self.added % self.notes["width"]:
+            self.rebuild({})
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from stepwell._slots.saving import embed
+
+        return embed(self)
+
+    def __deepcopy__(self, memo: object) -> Ring:
+        return tables.copy(self.table, self.table._store, Ring.of)
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """Small values that are stored with the table, and that all processes see."""
+        return self.table._current().entry.notes or {}
+
+    def note(self, **values: Any) -> None:
+        """Sets notes, which must be JSON. It costs a record in the catalog, so it isn't for every step."""
+        tables.change(self.writable, json.loads(json.dumps(values)))
+
+    def span(self) -> tuple[int, int]:
+        """The id that slot 0 first had, and the next id."""
+        backing = self.table._open()
+        stop = backing.ring.span()[1]
+        base: int = backing.entry.notes["base"]  # type: ignore[index]
+        return base, max(base, stop)
+
+    @property
+    def added(self) -> int:
+        """Steps since it was made or cleared, the overwritten ones included."""
+        base, stop = self.span()
+        return stop - base
+
+    @property
+    def size(self) -> int:
+        return min(self.added, self.capacity)
+
+    @property
+    def lost(self) -> int:
+        """How many of the oldest slots in `size` have no step, which only a power loss or a repair can cause.
+
+        A sampler must draw again where `ids` gives -1.
+        """
+        return max(0, self.size - len(self.table))
+
+    @property
+    def cursor(self) -> int:
+        """The slot of the next step."""
+        return self.added % self.capacity
+
+    @property
+    def writable(self) -> Table:
+        if not self._claimed:
+            self._claim()
+        return self.table
+
+    def slots(self, ids: Any) -> Any:
+        return (ids - self.span()[0]) % self.capacity
+
+    def ids(self, slots: Any) -> Array:
+        """The id now in each slot, or -1 if it has none. Negative slots count from `capacity`."""
+        slots = arguments.ids(slots, self.table._backing.where)
+        if slots.size and not -self.capacity <= slots.min() <= slots.max() < self.capacity:
+            wrong = slots.max() if slots.max() >= self.capacity else slots.min()
+            raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {self.capacity}.")
+        backing = self.table._open()
+        first, stop = backing.ring.span()
+        ids = stop - 1 - (stop - 1 - backing.entry.notes["base"] - slots) % self.capacity  # type: ignore[index]
+        return np.asarray(ids) if stop - first == self.capacity else np.where(ids < first, -1, ids)
+
+    def get(self, ids: Array, fields: Sequence[str] | None = None) -> dict[str, Array]:
+        """New arrays `[*ids.shape, ...]` by flat name, for live ids."""
+        batch = self.table.get(ids.reshape(-1), fields=fields)
+        flat = {name: batch[name] for name in (self.table.fields if fields is None else fields)}
+        return flat if ids.ndim == 1 else {name: a.reshape(ids.shape + a.shape[1:]) for name, a in flat.items()}
+
+    def get_or_fill(self, ids: Array, fields: Sequence[str] | None = None, fill: int = 0) -> dict[str, Array]:
+        written = ids >= 0
+        if ids.size and written.all():
+            return self.get(ids, fields)
+        known: Mapping[str, Any] = self.table.fields
+        arrays = {name: np.full(ids.shape + known[name].shape, fill, known[name].dtype) for name in fields or known}
+        for name, values in self.get(ids[written], fields).items() if written.any() else ():
+            arrays[name][written] = values
+        return arrays
+
+    def read(self, slots: Any, fields: Sequence[str] | None = None, fill: int = 0) -> dict[str, Array]:
+        """The same by slot. A slot that has never been written holds `fill`, and a lost one raises."""
+        ids = self.ids(slots)
+        if (ids < 0).any() and self.lost and (np.asarray(slots)[ids < 0] % self.capacity < self.size).any():
+            raise Missing(f"{self.table._backing.where} lost its {self.lost} oldest steps in a crash or a repair.")
+        try:
+            return self.get_or_fill(ids, fields, fill)
+        except Missing:
+            # Another writer has overwritten a slot since its id was worked out.
+            with self.table._backing.engine.locked:
+                return self.get_or_fill(self.ids(slots), fields, fill)
+
+    def write(self, slots: Any, values: Mapping[str, Any]) -> None:
+        """Edits steps in place. Fields that aren't mutable yet become so, which rebuilds the table once."""
+        table, flat = self.writable, names.flatten(values, self.table._backing.where)
+        if (self.ids(slots) < 0).any():
+            raise BadIndex(f"can't edit a slot that holds no step: the buffer has {self.size} so far.")
+        fields = table.fields
+        if fixed := [name for name in flat if name in fields and not fields[name].mutable]:
+            self.rebuild({name: Field(fields[name].shape, fields[name].dtype, True) for name in fixed})
+        with self.table._backing.engine.locked:
+            self.table.update(self.ids(slots), flat)
+
+    def clear(self) -> None:
+        """Drops all steps, forgets the largest priority, and goes back to slot 0."""
+        backing = self.writable._writable()
+        with backing.engine.changing:
+            head = backing.head()
+            dropping = reclaim.trim(backing, head.next)[0] if len(self.table) else []
+            notes = {**self.notes, "base": head.next}
+            backing.engine.log.commit(*dropping, ["set", backing.slot, {"notes": notes}], urgent=True)
+            backing.engine.volume.restore(backing.slot, head._replace(top_priority=0.0))
+            backing.engine.volume.touch(backing.slot, True)
+        for stream in range(notes["width"]):
+            self.table._cut(stream)
+
+    def rebuild(self, fields: Mapping[str, Field], fill: Callable[[Array], Mapping[str, Any]] | None = None) -> None:
+        """Moves all whole rows to a table in which `fields` are added or replaced, under the same name and slots.
+
+        `fill(slots)` gives their values, if those change. Other processes find the new table by `current`.
+        """
+        self._use(tables.rebuild(self, fields, fill, Ring.of), claimed=True)
+
+    def replace(self, other: Ring) -> None:
+        """Takes over the table of `other`, a fresh copy in the same store, under this one's name."""
+        self._use(tables.swap(self.writable, other.table), claimed=True)
+
+    def current(self) -> Ring:
+        """For a shared ring: itself, or its successor if another process has rebuilt or replaced the table."""
+        try:
+            self.span()
+        except UsageError:
+            return Ring.of(self.table._store.tables[self.table.name])
+        return self
+
+    def _use(self, table: Table, claimed: bool = False) -> None:
+        let_go = getattr(self, "_let_go", None)
+        if let_go and _rings.get(_key(self.table)) is self:
+            del _rings[_key(self.table)]
+        self.table, self.capacity, self._claimed, self._pid = table, table.capacity or 1, claimed, os.getpid()
+        self._let_go = lifetime.hold(self, table._store, table.name)
+        _rings[_key(table)] = self
+        if let_go:
+            let_go()
+
+    def _claim(self) -> None:
+        """Two processes that each take the buffer for their own would mix their steps."""
+        backing, me = self.table._writable(), this_process()
+        if not self.notes["shared"] and self._pid != os.getpid() and backing.entry.owner is not None:
+            copy = tables.copy(self.table, self.table._store, Ring.of)
+            return self._use(copy.table, claimed=True)
+        with backing.engine.changing:
+            writer = self.notes.get("writer", me)
+            if writer != me and not backing.engine.volume.alone() and not has_ended(writer):
+                raise UsageError(
+                    f"{backing.where} in {backing.engine.files.path!r} is being written by process {writer[1]}. "
+                    "Stop that process, or work on a `copy.deepcopy` of the buffer."
+                )
+            if backing.entry.owner is None and not self.notes["shared"]:
+                backing.engine.log.commit(["set", backing.slot, {"notes": {**self.notes, "writer": me}}])
+        self._claimed = True
+
+
+def _key(table: Table) -> tuple[int, str]:
+    return id(table._backing.engine), table.name
+
+
+def _after_fork() -> None:
+    for ring in list(_rings.values()):
+        ring._claimed = False
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,1 +1,0 @@
-"""The public objects: stores, tables and episodes."""

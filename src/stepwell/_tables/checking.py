@@ -1,0 +1,114 @@
+"""Verifies a whole store, and repairs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from stepwell._api.table import Table
+from stepwell._engine import durability
+from stepwell._engine.engine import Engine
+from stepwell._engine.layout import EPISODE_SIZE, OPENS, Tape
+from stepwell._engine.open_table import EPISODE, FLAGS, Backing
+from stepwell._tables import repair
+
+# The lock is let go after each so many steps.
+_RUN = 4096
+_MAX_LISTED = 20
+
+
+def check(engine: Engine, tables: Mapping[str, Table], repair: bool) -> list[str]:
+    problems = list(engine.salvaged)
+    with engine.changing:
+        if flaws := engine.log.flaws():
+            problems.append(f"the catalog has lost a copy of {flaws} records{'; it was rewritten' * repair}")
+            if repair:
+                engine.log.compact()
+    checks = [_Check(table, repair) for name in tables if (table := tables.get(name)) is not None]
+    # Closing one table's gaps can evict another's steps, so all are counted first.
+    if repair and any(each.bad for each in checks):
+        for each in checks:
+            each.close_gaps()
+        for each in checks:
+            each.count_evicted()
+    problems += [f"table {each.name!r}: {problem}" for each in checks for problem in each.problems]
+    if repair:
+        engine.salvaged = []
+        durability.flush(engine)
+    return problems
+
+
+class _Check:
+    """Verifies one table. With `repair`, it mends at once all that takes no room."""
+
+    def __init__(self, table: Table, repair: bool) -> None:
+        self._table, self._backing, self._repair = table, table._backing, repair
+        self.name, self.bad = table.name, list[tuple[range, str]]()
+        self.problems = [*self._check_steps(), *self._check_priorities()]
+        self._sound = len(table) - sum(len(ids) for ids, _ in self.bad)
+
+    def close_gaps(self) -> None:
+        if self.bad:
+            self.problems.append(repair.close(self._table, [ids for ids, _ in self.bad]))
+            self._finds_first_episode()
+
+    def count_evicted(self) -> None:
+        if (evicted := self._sound - len(self._table)) > 0:
+            self.problems.append(f"the disk budget evicted {evicted:,} sound steps, to make room for the repair")
+
+    def _check_steps(self) -> Iterator[str]:
+        if not (self._verify() & (bool(self.bad) or self._finds_first_episode())):
+            yield f"links between steps are wrong{'; they were rewritten' * self._repair}"
+        for ids, reason in self.bad[:_MAX_LISTED]:
+            span = f"step {ids.start} is" if len(ids) == 1 else f"steps {ids.start} to {ids[-1]} are"
+            yield f"{span} {'lost' if self._repair else 'damaged'} ({reason})"
+        if rest := self.bad[_MAX_LISTED:]:
+            yield f"so are {sum(len(ids) for ids, _ in rest):,} more steps, in {len(rest):,} places"
+
+    def _check_priorities(self) -> Iterator[str]:
+        ring = self._backing.ring
+        with self._backing.engine.changing:
+            sound = self._backing.layout.alpha is None or ring.priorities_sound()
+            if self._repair and not sound:
+                ring.distrust_priorities()
+                ring.settle(priorities=True)
+        if not sound:
+            yield f"priorities are damaged{'; those got the largest priority, as new steps do' * self._repair}"
+
+    def _verify(self) -> bool:
+        """Fills `bad`. Returns whether the sound steps' links are right."""
+        backing, bad, linked = self._backing, self.bad, True
+        at, stop = backing.ring.span()
+        while True:
+            with backing.engine.changing:
+                backing.ring.settle(priorities=False)
+                if (at := max(at, backing.ring.span()[0])) >= stop:
+                    return linked
+                at, reason, links_right, _ = backing.ring.verify(at, min(stop, at + _RUN), mend=self._repair)
+                if self._repair and not links_right:
+                    backing.engine.volume.touch(backing.slot, True)
+            linked &= links_right
+            if reason:
+                start, reason = bad.pop() if bad and bad[-1][0].stop == at else (range(at, at), reason)
+                at += 1
+                bad.append((range(start.start, at), reason))
+
+    def _finds_first_episode(self) -> bool:
+        """The search for it also reads records of evicted episodes, for which no live row vouches."""
+        backing = self._backing
+        with backing.engine.changing:
+            first, episode = backing.ring.span()[0], _first_opened(backing)
+            evicted = range(backing.entry.episode, episode)
+            right = all(backing.number(Tape.EPISODES, id * EPISODE_SIZE) < first for id in evicted)
+            if self._repair and not right:
+                backing.engine.log.commit(["set", backing.slot, {"first": first, "episode": episode}], urgent=True)
+        return right
+
+
+def _first_opened(backing: Backing) -> int:
+    """The oldest episode whose first step is live, going by the rows."""
+    first, next_id = backing.ring.span()
+    for start in range(first, next_id, _RUN):
+        headers = backing.headers(start, min(next_id, start + _RUN))
+        if len(opened := headers[headers[:, FLAGS] & OPENS != 0, EPISODE]):
+            return int(opened[0])
+    return backing.head().episodes
