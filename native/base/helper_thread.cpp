@@ -8,7 +8,7 @@
 
 namespace stepwell {
 
-bool Companion::has_a_core() {
+bool HelperThread::has_a_core() {
 #ifdef __linux__
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores) > 1;
@@ -16,21 +16,21 @@ bool Companion::has_a_core() {
     return std::thread::hardware_concurrency() > 1;
 }
 
-Companion::Companion() : thread_([this] { serve(); }) {}
+HelperThread::HelperThread() : thread_([this] { serve(); }) {}
 
-Companion::~Companion() {
+HelperThread::~HelperThread() {
     announce(STOPPING);
     thread_.join();
 }
 
-void Companion::announce(State state) {
+void HelperThread::announce(State state) {
     std::unique_lock lock(mutex_);
     state_ = state;
     lock.unlock();
     changed_.notify_one();
 }
 
-void Companion::serve() {
+void HelperThread::serve() {
     // A signal should interrupt one of Python's threads.
     sigset_t all;
     sigfillset(&all);
@@ -53,7 +53,7 @@ void Companion::serve() {
     }
 }
 
-void Companion::withdraw() {
+void HelperThread::withdraw() {
     State state = OFFERED;
     if (state_.compare_exchange_strong(state, IDLE)) return;
     // It is normally within a sample of done, which is sooner than a sleeper wakes.
@@ -64,7 +64,7 @@ void Companion::withdraw() {
     changed_.wait(lock, [&] { return state_ == IDLE; });
 }
 
-void Companion::run(const std::function<void()>& ours, const std::function<void()>& theirs) {
+void HelperThread::run(const std::function<void()>& ours, const std::function<void()>& theirs) {
     job_ = &theirs;
     error_ = nullptr;
     announce(OFFERED);

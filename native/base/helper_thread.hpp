@@ -10,14 +10,14 @@
 
 namespace stepwell {
 
-class Companion {
+class HelperThread {
 public:
     // Whether this thread may run on more than one core.
     static bool has_a_core();
 
     // Throws std::system_error if the system has no thread to give.
-    Companion();
-    ~Companion();
+    HelperThread();
+    ~HelperThread();
 
     // Runs `ours` here, and `theirs` on the thread if that wakes before `ours` is done. Returns when
     // both are, and throws what either threw.

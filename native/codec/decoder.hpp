@@ -52,7 +52,7 @@ public:
     bool bypass_caches = false;  // whoever sets this needs a `BypassFence`
 
 private:
-    struct Slot {
+    struct CachedFrame {
         Frame frame;
         u64 used = 0;  // 0 if empty
         u8* bytes = nullptr;
@@ -61,24 +61,24 @@ private:
         u64 owner = 0, at = 0;
         u32 hash = 0;
     };
-    struct Link {
+    struct FrameRef {
         u64 at;
         bool raw;
     };
 
-    static Link follow(u64 from, u64 code);
+    static FrameRef follow(u64 from, u64 code);
     void prepare(size_t frame_size, u32 count);
-    Slot* find(u64 at);
-    Slot* resolve(Cursor& blobs, Link link, u8* to);
-    bool read_raw(Cursor& blobs, u64 at, bool is_parent, Slot* slot);
+    CachedFrame* find(u64 at);
+    CachedFrame* resolve(Cursor& blobs, FrameRef frame_ref, u8* to);
+    bool read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cached);
 
     Value value_;
-    Slot slots_[MAX_STACK + 2];
-    u32 slot_count_ = 0;
+    CachedFrame cached_[MAX_STACK + 2];
+    u32 cached_count_ = 0;
     size_t frame_size_ = 0, stride_ = 0;
     u64 clock_ = 0, owner_ = 0;
     u8* aligned_ = nullptr;
-    Bytes slot_bytes_, parent_bytes_;
+    Bytes cached_bytes_, parent_bytes_;
     std::vector<Parent> parents_;
 };
 

@@ -12,7 +12,7 @@ static_assert(GROUP <= MAX_DEPTH);
 
 }  // namespace
 
-void BlobWriter::begin_step(const View& view, Chunk& chunk, u64& tip, u64 worst) {
+void BlobWriter::begin_step(const TableView& view, Chunk& chunk, u64& tip, u64 worst) {
     view_ = &view, chunk_ = &chunk, tip_ = &tip;
     spare_ = view.tape(BLOBS).end() - tip - worst;
     if (!in_reach(chunk.at)) chunk.at = chunk.end = 0;
@@ -41,12 +41,12 @@ void BlobWriter::advance(u64 size) {
 
 u8* BlobWriter::claim(u64 size) {
     advance(size);
-    return pen.claim(view_->file(), view_->tape(BLOBS), placed_, size);
+    return buffer.claim(view_->file(), view_->tape(BLOBS), placed_, size);
 }
 
 Ref BlobWriter::put(const u8* bytes, size_t size) {
     const u64 at = place(size);
-    if (size > Pen::SIZE)
+    if (size > WriteBuffer::SIZE)
         advance(size), view_->tape(BLOBS).write(view_->file(), at, bytes, size);
     else if (size)
         std::memcpy(claim(size), bytes, size);
@@ -55,7 +55,7 @@ Ref BlobWriter::put(const u8* bytes, size_t size) {
 
 struct Encoder::Job {
     BlobWriter& out;
-    Memory &memory, &shared;
+    ChannelHistory &last, &shared;
     const Stack& stack;
     size_t frame_size;
 
@@ -63,8 +63,8 @@ struct Encoder::Job {
         const auto usable = [&](const auto& base) {
             return base && base->stack == stack && out.in_reach(base->frame.at);
         };
-        if (!usable(memory.base)) memory.base = usable(shared.base) ? shared.base : nullptr, memory.debt = 0;
-        return memory.base.get();
+        if (!usable(last.base)) last.base = usable(shared.base) ? shared.base : nullptr, last.debt = 0;
+        return last.base.get();
     }
 };
 
@@ -75,10 +75,10 @@ Stack Encoder::find_stack(const Channel& channel, const Stack& usual, const u8* 
     return {1, u32(size)};
 }
 
-bool Encoder::in_reach(const BlobWriter& out, const Memory& memory) {
-    const Frame* frames = memory.value.frames;
-    return out.in_reach(memory.ref.at) && std::all_of(frames, frames + memory.value.stack.count,
-                                                      [&](auto& frame) { return out.in_reach(frame.oldest); });
+bool Encoder::in_reach(const BlobWriter& out, const ChannelHistory& last) {
+    const Frame* frames = last.value.frames;
+    return out.in_reach(last.ref.at) && std::all_of(frames, frames + last.value.stack.count,
+                                                    [&](auto& frame) { return out.in_reach(frame.oldest); });
 }
 
 Frame Encoder::put_patch(BlobWriter& out, const Patch& patch, const Frame& parent) {
@@ -96,10 +96,10 @@ Frame Encoder::put_patch(BlobWriter& out, const Patch& patch, const Frame& paren
 
 Frame Encoder::put_base(Job& job, const u8* bytes) {
     const Ref ref = job.out.put(bytes, job.frame_size);
-    job.memory.base.reset(), job.shared.base.reset();
+    job.last.base.reset(), job.shared.base.reset();
     const Frame frame = Frame::raw(ref.at, ref.sum);
-    job.memory.base = job.shared.base = std::make_shared<Base>(Base{frame, job.stack, {bytes, bytes + job.frame_size}});
-    job.memory.debt = 0;
+    job.last.base = job.shared.base = std::make_shared<Base>(Base{frame, job.stack, {bytes, bytes + job.frame_size}});
+    job.last.debt = 0;
     return frame;
 }
 
@@ -107,21 +107,21 @@ Frame Encoder::put_base(Job& job, const u8* bytes) {
 // base; and a new base once keys have cost as much as one.
 Frame Encoder::encode_frame(Job& job, const u8* bytes, const Frame* parent, const u8* parent_bytes) {
     const size_t size = job.frame_size, limit = size - std::min(size, size / 4 + MAX_PATCH_HEADER);
-    Memory& memory = job.memory;
+    ChannelHistory& last = job.last;
     if (parent && !job.out.in_reach(parent->oldest)) parent = nullptr;
     if (parent && !std::memcmp(bytes, parent_bytes, size)) return *parent;
 
     const bool tried = parent && parent->depth < GROUP && parent->cost < 2 * size;
     const bool chained = tried && patch_.make(parent_bytes, bytes, size, limit);
-    if (chained) memory.last_patch = patch_.size();
+    if (chained) last.last_patch = patch_.size();
     if (chained && patch_.size() <= size / 8) return put_patch(job.out, patch_, *parent);
 
     const Base* base = job.base();
     if (base && !(tried && parent->at == base->frame.at) &&
         key_.make(base->bytes.data(), bytes, size, chained ? patch_.size() : limit)) {
         if (!key_.ops) return base->frame;
-        memory.debt += key_.size() - std::min(key_.size(), memory.last_patch);
-        if (chained || memory.debt <= 3 * size) return put_patch(job.out, key_, base->frame);
+        last.debt += key_.size() - std::min(key_.size(), last.last_patch);
+        if (chained || last.debt <= 3 * size) return put_patch(job.out, key_, base->frame);
     }
     return chained ? put_patch(job.out, patch_, *parent) : put_base(job, bytes);
 }
@@ -148,13 +148,13 @@ Ref Encoder::put_value(BlobWriter& out, const Value& value, size_t size) {
     return ref;
 }
 
-Ref Encoder::encode(BlobWriter& out, Memory& memory, Memory& shared, const Stack& stack, bool shifted, const u8* bytes,
-                    size_t size) {
-    Job job{out, memory, shared, stack, size / stack.count};
-    Value& value = memory.value;
-    const bool follows = memory.known && value.stack == stack;
+Ref Encoder::encode(BlobWriter& out, ChannelHistory& last, ChannelHistory& shared, const Stack& stack, bool shifted,
+                    const u8* bytes, size_t size) {
+    Job job{out, last, shared, stack, size / stack.count};
+    Value& value = last.value;
+    const bool follows = last.known && value.stack == stack;
     const Frame previous = value.frames[stack.count - 1];
-    memory.known = false;
+    last.known = false;
     value.stack = stack;
     for (u32 age = 0; age < stack.count; ++age) {
         if (follows && shifted && age + 1 < stack.count && out.in_reach(value.frames[age + 1].oldest)) {
@@ -164,15 +164,15 @@ Ref Encoder::encode(BlobWriter& out, Memory& memory, Memory& shared, const Stack
         const Frame* parent = age ? &value.frames[age - 1] : follows ? &previous : nullptr;
         const u8* parent_bytes = age ? stack.frame(bytes, size, stack.place(age - 1), planes_[0])
                                  : follows
-                                     ? stack.frame(memory.bytes.data(), size, stack.place(stack.count - 1), planes_[0])
+                                     ? stack.frame(last.bytes.data(), size, stack.place(stack.count - 1), planes_[0])
                                      : nullptr;
         value.frames[age] =
             encode_frame(job, stack.frame(bytes, size, stack.place(age), planes_[1]), parent, parent_bytes);
     }
-    memory.ref = put_value(out, value, size);
-    memory.bytes.assign(bytes, bytes + size);
-    memory.known = true;
-    return memory.ref;
+    last.ref = put_value(out, value, size);
+    last.bytes.assign(bytes, bytes + size);
+    last.known = true;
+    return last.ref;
 }
 
 }  // namespace stepwell

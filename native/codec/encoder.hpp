@@ -16,21 +16,21 @@ struct Chunk {
 class BlobWriter {
 public:
     // The tape must have room for `worst` bytes, the most that this step can need.
-    void begin_step(const View& view, Chunk& chunk, u64& tip, u64 worst);
+    void begin_step(const TableView& view, Chunk& chunk, u64& tip, u64 worst);
     // Where a record of up to `size` bytes will go.
     u64 place(u64 size);
     // Room for the record that was just placed, which turned out to be `size` bytes.
     u8* claim(u64 size);
     Ref put(const u8* bytes, size_t size);
     bool in_reach(u64 at) const { return at >= view_->map->blob_floor; }
-    void flush() { pen.flush(view_->file(), view_->tape(BLOBS)); }
+    void flush() { buffer.flush(view_->file(), view_->tape(BLOBS)); }
 
-    Pen pen;
+    WriteBuffer buffer;
 
 private:
     void advance(u64 size);
 
-    const View* view_ = nullptr;
+    const TableView* view_ = nullptr;
     Chunk* chunk_ = nullptr;
     u64 *tip_ = nullptr, spare_ = 0, placed_ = 0;
 };
@@ -43,7 +43,7 @@ struct Base {
 };
 
 // What one stream remembers of one channel. The disk has all of it, so it can be dropped at any time.
-struct Memory {
+struct ChannelHistory {
     bool known = false;  // whether the next three hold the stream's last value
     Bytes bytes;
     Value value;
@@ -61,11 +61,11 @@ public:
     static Stack find_stack(const Channel& channel, const Stack& usual, const u8* earlier, const u8* later,
                             size_t size);
 
-    // Stores `bytes` as the stream's next value. `shifted`: it follows `memory.bytes` under `stack`.
-    // `shared` is the table's own memory, which gives new streams a base.
-    Ref encode(BlobWriter& out, Memory& memory, Memory& shared, const Stack& stack, bool shifted, const u8* bytes,
-               size_t size);
-    static bool in_reach(const BlobWriter& out, const Memory& memory);
+    // Stores `bytes` as the stream's next value. `shifted`: it follows `last.bytes` under `stack`.
+    // `shared` is the table's own last, which gives new streams a base.
+    Ref encode(BlobWriter& out, ChannelHistory& last, ChannelHistory& shared, const Stack& stack, bool shifted,
+               const u8* bytes, size_t size);
+    static bool in_reach(const BlobWriter& out, const ChannelHistory& last);
 
 private:
     struct Job;

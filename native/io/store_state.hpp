@@ -12,9 +12,9 @@
 
 namespace stepwell {
 
-struct Volume {
+struct StoreState {
     // A frozen store's files can't be written, so its heads are a private copy.
-    Volume(std::string path, int data_fd, int heads_fd, int lock_fd, u64 mapped, bool mapped_writes, bool frozen)
+    StoreState(std::string path, int data_fd, int heads_fd, int lock_fd, u64 mapped, bool mapped_writes, bool frozen)
         : path(std::move(path)),
           frozen(frozen),
           data(data_fd, mapped, mapped_writes),
@@ -23,7 +23,7 @@ struct Volume {
           lock(lock_fd, word(LOCK), frozen) {}
 
     std::atomic<u64>& word(size_t index) const { return reinterpret_cast<std::atomic<u64>*>(heads.data)[index]; }
-    Head& head(size_t slot) const { return reinterpret_cast<Head*>(heads.data)[slot + 1]; }
+    Head& head(size_t table_id) const { return reinterpret_cast<Head*>(heads.data)[table_id + 1]; }
     bool stale() const { return word(JOURNAL).load(std::memory_order_acquire) != journal_seen; }
 
     const std::string path;

@@ -61,7 +61,7 @@ struct Tape {
 
 // How many of a sample's reads may wait for the disk. A batch tries every sample without waiting,
 // which sets all the cold reads going at once, and then comes back to the samples that missed.
-struct Patience {
+struct ReadBudget {
     static constexpr u32 ENDLESS = ~u32(0);
     u32 reads = 0, allowed = ENDLESS;
 
@@ -73,8 +73,8 @@ class Cursor {
 public:
     static constexpr u64 MAX_AROUND = 128 << 10;
 
-    void bind(DataFile& file, const Tape& tape, Patience& patience) {
-        file_ = &file, tape_ = &tape, patience_ = &patience;
+    void bind(DataFile& file, const Tape& tape, ReadBudget& budget) {
+        file_ = &file, tape_ = &tape, budget_ = &budget;
         forget();
     }
     void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }
@@ -83,14 +83,14 @@ public:
     // Valid until the next call; null if the bytes are cold. A read of the file also takes in
     // `before` and `after` bytes that are expected to be wanted next.
     const u8* get(u64 at, u64 size, u64 before = 0, u64 after = 0) {
-        const bool wait = patience_->next_may_wait();
+        const bool wait = budget_->next_may_wait();
         const u8* data = at_hand(at, size);
         return data ? data : fetch(at, size, before, after, wait);
     }
 
     // Returns false if the bytes are cold.
     bool copy(u64 at, u64 size, u8* to) {
-        const bool wait = patience_->next_may_wait();
+        const bool wait = budget_->next_may_wait();
         const u8* data = at_hand(at, size);
         return data ? bool(std::memcpy(to, data, size)) : tape_->read(*file_, at, size, to, wait);
     }
@@ -129,11 +129,11 @@ private:
     int turn_ = 0;
     DataFile* file_ = nullptr;
     const Tape* tape_ = nullptr;
-    Patience* patience_ = nullptr;
+    ReadBudget* budget_ = nullptr;
 };
 
 // Collects neighbouring writes to a tape into one.
-class Pen {
+class WriteBuffer {
 public:
     static constexpr u64 SIZE = 64 << 10;
 

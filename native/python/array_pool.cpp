@@ -12,7 +12,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 
 }  // namespace
 
-Pool::Pages Pool::take(size_t size) {
+ArrayPool::Pages ArrayPool::take(size_t size) {
     size = (size + 4095) / 4096 * 4096;
     Pages taken;
     for (auto at = idle_.begin(); at != idle_.end(); ++at) {
@@ -32,14 +32,14 @@ Pool::Pages Pool::take(size_t size) {
     return taken;
 }
 
-void Pool::give(Pages& pages) {
+void ArrayPool::give(Pages& pages) {
     if (pages.front().size > limit_) return;
     idle_bytes_ += pages.front().size;
     idle_.splice(idle_.begin(), pages);
     set_limit(limit_);
 }
 
-void Pool::set_limit(size_t limit) {
+void ArrayPool::set_limit(size_t limit) {
     for (limit_ = limit; idle_bytes_ > limit_ || idle_.size() > 256; idle_.pop_back()) idle_bytes_ -= idle_.back().size;
 }
 

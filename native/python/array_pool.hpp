@@ -9,7 +9,7 @@
 namespace stepwell {
 
 // Used under the GIL.
-class Pool {
+class ArrayPool {
 public:
     using Pages = std::list<Mapping>;
 
@@ -25,12 +25,12 @@ private:
 
 // The base of an array. It dies with the last view of it, and only then is its memory used again.
 struct Block {
-    Block(std::shared_ptr<Pool> from, size_t size) : pool(std::move(from)), pages(pool->take(size)), size(size) {}
+    Block(std::shared_ptr<ArrayPool> from, size_t size) : pool(std::move(from)), pages(pool->take(size)), size(size) {}
     Block(const Block&) = delete;
     ~Block() { pool->give(pages); }
 
-    std::shared_ptr<Pool> pool;
-    Pool::Pages pages;
+    std::shared_ptr<ArrayPool> pool;
+    ArrayPool::Pages pages;
     size_t size;
 };
 

@@ -37,7 +37,7 @@ bool put_number(const Field& field, PyObject* object, u8* to) {
 
 }  // namespace
 
-Inputs::Inputs(const Schema& schema, bool batched, std::vector<Column>& columns, const std::vector<int>* fields)
+Inputs::Inputs(const NativeLayout& schema, bool batched, std::vector<Column>& columns, const std::vector<int>* fields)
     : schema_(schema), fields_(fields), batched_(batched), columns_(columns), count_(batched ? -1 : 1) {
     columns.resize(fields ? fields->size() : schema.layout->fields.size());
     buffers_ = std::make_unique<Buffer[]>(columns.size());
@@ -52,9 +52,9 @@ bool Inputs::read(nb::handle values) {
     return true;
 }
 
-bool Inputs::read_dict(const Schema::Key& key, nb::handle dict) {
+bool Inputs::read_dict(const NativeLayout::Key& key, nb::handle dict) {
     if (!PyDict_Check(dict.ptr()) || size_t(PyDict_GET_SIZE(dict.ptr())) != key.children.size()) return false;
-    for (const Schema::Key& child : key.children) {
+    for (const NativeLayout::Key& child : key.children) {
         PyObject* value = PyDict_GetItem(dict.ptr(), child.name.ptr());
         if (!value) return false;
         if (child.field < 0 ? !read_dict(child, value)

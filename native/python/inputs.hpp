@@ -8,7 +8,7 @@
 namespace stepwell {
 
 // A table's layout, and the nested dict keys of its fields.
-struct Schema {
+struct NativeLayout {
     struct Key {
         nb::object name;
         int field = -1;
@@ -23,20 +23,21 @@ struct Schema {
 class Inputs {
 public:
     // Fills one of `columns` for each of `fields`, or for each field if that is null.
-    Inputs(const Schema& schema, bool batched, std::vector<Column>& columns, const std::vector<int>* fields = nullptr);
+    Inputs(const NativeLayout& schema, bool batched, std::vector<Column>& columns,
+           const std::vector<int>* fields = nullptr);
 
     // `values` is a nested dict, or a tuple with one value for each column.
     bool read(nb::handle values);
     size_t count() const { return size_t(count_); }
 
 private:
-    bool read_dict(const Schema::Key& key, nb::handle dict);
+    bool read_dict(const NativeLayout::Key& key, nb::handle dict);
     bool read_value(size_t column, nb::handle value);
     bool read_array(const Field& field, Column& column, Buffer& buffer, nb::handle value);
     bool read_ragged(Column& column, nb::handle value);
     bool has_count(i64 count) { return (count_ = count_ < 0 ? count : count_) == count; }
 
-    const Schema& schema_;
+    const NativeLayout& schema_;
     const std::vector<int>* fields_;
     bool batched_;
     std::vector<Column>& columns_;

@@ -1,4 +1,4 @@
-// `Layout`: takes over from Python where each field lies, and makes sure that it lies inside its row.
+// `NativeLayout`: takes over from Python where each field lies, and makes sure that it lies inside its row.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -13,23 +13,23 @@ using namespace nb::literals;
 using FieldSpec = std::tuple<nb::tuple, int, size_t, char, size_t, std::vector<i64>>;
 using ChannelSpec = std::tuple<int, int, std::vector<std::tuple<u32, u32>>>;
 
-void add_key(Schema::Key& root, const nb::tuple& path, int field) {
-    Schema::Key* at = &root;
+void add_key(NativeLayout::Key& root, const nb::tuple& path, int field) {
+    NativeLayout::Key* at = &root;
     for (nb::handle name : path) {
         auto& keys = at->children;
         const auto found =
             std::find_if(keys.begin(), keys.end(), [&](const auto& key) { return key.name.equal(name); });
-        at = found != keys.end() ? &*found : &keys.emplace_back(Schema::Key{nb::borrow(name)});
+        at = found != keys.end() ? &*found : &keys.emplace_back(NativeLayout::Key{nb::borrow(name)});
     }
     at->field = field;
 }
 
-void add_field(Schema& schema, const FieldSpec& spec) {
+void add_field(NativeLayout& schema, const FieldSpec& spec) {
     const auto& [path, kind, offset, type, item, shape] = spec;
     Layout& layout = *schema.layout;
     Field field{Kind(kind), kind == RAGGED ? 0 : item, offset, type, item, shape};
     for (const i64 length : shape) field.size *= length;
-    const size_t room = kind == CARRIED ? layout.carry_size : kind == MUTABLE ? layout.slot_size() : layout.width;
+    const size_t room = kind == CARRIED ? layout.carry_size : kind == MUTABLE ? layout.version_size() : layout.width;
     if (offset + (kind == FRAMED || kind == RAGGED ? Ref::SIZE : field.size) > room)
         throw nb::value_error("a field lies outside its row");
     add_key(schema.root, path, int(layout.fields.size()));
@@ -50,19 +50,19 @@ void add_channel(Layout& layout, const ChannelSpec& spec) {
 
 }  // namespace
 
-void bind_schema(nb::module_& module) {
-    nb::class_<Schema>(module, "Layout")
+void bind_layout(nb::module_& module) {
+    nb::class_<NativeLayout>(module, "NativeLayout")
         .def(
             "__init__",
-            [](Schema* self, const std::vector<FieldSpec>& fields, const std::vector<ChannelSpec>& channels,
+            [](NativeLayout* self, const std::vector<FieldSpec>& fields, const std::vector<ChannelSpec>& channels,
                size_t width, size_t carry_size, size_t carry_offset, size_t ragged_total, size_t state_size,
                int terminated, int truncated, double alpha) {
-                Schema schema;
+                NativeLayout schema;
                 *schema.layout = {{},           {},           {},         {},         width,     carry_size,
                                   carry_offset, ragged_total, state_size, terminated, truncated, alpha};
                 for (const FieldSpec& field : fields) add_field(schema, field);
                 for (const ChannelSpec& channel : channels) add_channel(*schema.layout, channel);
-                new (self) Schema(std::move(schema));
+                new (self) NativeLayout(std::move(schema));
             },
             "fields"_a, "channels"_a, "width"_a, "carry_size"_a, "carry_offset"_a, "ragged_total"_a, "state_size"_a,
             "terminated"_a, "truncated"_a, "alpha"_a);

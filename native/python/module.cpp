@@ -56,7 +56,7 @@ NB_MODULE(_loops, module) {
     module.attr("MAX_TABLES") = MAX_TABLES;
     module.attr("MAX_STACK") = MAX_STACK;
     bind_block(module);
-    bind_volume(module);
-    bind_schema(module);
-    bind_ring(module);
+    bind_session(module);
+    bind_layout(module);
+    bind_table(module);
 }

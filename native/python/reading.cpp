@@ -1,4 +1,4 @@
-// Drawing ids and gathering steps: `Plan`, `Gather`, `Anchors`, and the priorities of `Ring`.
+// Drawing ids and gathering steps: `Plan`, `Gather`, `WindowIndex`, and the priorities of `NativeTable`.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -14,7 +14,7 @@ using namespace nb::literals;
 
 // Tables that are read together.
 struct Gather {
-    std::vector<std::shared_ptr<Table>> tables;
+    std::vector<std::shared_ptr<NativeTable>> tables;
     std::vector<std::shared_ptr<Plan>> plans;
     std::vector<Session*> sessions;
     std::atomic<double> nanoseconds{0};  // that a step has lately taken
@@ -22,13 +22,13 @@ struct Gather {
     void catch_up() const {
         for (Session* session : sessions) session->catch_up();
     }
-    Table& table(const i64* sources, size_t sample) const { return *tables.at(sources ? sources[sample] : 0); }
+    NativeTable& table(const i64* sources, size_t sample) const { return *tables.at(sources ? sources[sample] : 0); }
 };
 
-std::pair<u64, u64> span(const Table& table) {
-    const Ring& ring = table.current();
-    const u64 next = ring.head().next();
-    return {ring.map->oldest(next), next};
+std::pair<u64, u64> span(const NativeTable& table) {
+    const TableState& state = table.current();
+    const u64 next = state.head().next();
+    return {state.map->oldest(next), next};
 }
 
 // Turns each number in [0, 1) into a live id of its table. Returns the index of one that is empty, or -1.
@@ -52,7 +52,7 @@ size_t bind_outputs(const Gather& self, Request& request, const nb::list& arrays
     size_t total = 0;
     request.arrays.resize(outputs.size()), request.ragged.resize(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-        const Field& field = self.tables[0]->ring.layout->fields[outputs[i].field];
+        const Field& field = self.tables[0]->state.layout->fields[outputs[i].field];
         const size_t count = request.count * (outputs[i].role == EACH ? request.positions() : 1);
         const size_t size = count * (outputs[i].role == SUM ? field.size / field.item * sizeof(double) : field.size);
         if (field.kind == RAGGED)
@@ -76,15 +76,15 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
     request.locked = true;
     for (Session* session : self.sessions) {
         frees.push_back(session->open().frees_seen);
-        request.locked &= session->volume->lock.held();
+        request.locked &= session->store->lock.held();
     }
     std::vector<Source> sources(self.tables.size());
     for (size_t i = 0; i < (request.sources ? request.count : 1); ++i) {
         const size_t index = request.sources ? request.sources[i] : 0;
         if (sources.at(index).plan) continue;
-        Table& table = *self.tables[index];
-        sources[index] = {View(table.current()), self.plans[index].get()};
-        if (request.locked && table.ring.layout->state_size) table.with_view(redo_update);
+        NativeTable& table = *self.tables[index];
+        sources[index] = {TableView(table.current()), self.plans[index].get()};
+        if (request.locked && table.state.layout->state_size) table.with_view(redo_update);
     }
     try {
         run_gatherers(self.sessions, sources, request, self.nanoseconds);
@@ -135,20 +135,21 @@ bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list ar
 }
 
 template <class Draw>
-double draw(Table& table, nb::handle uniform, nb::handle ids, nb::handle masses, Draw from) {
+double draw(NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle masses, Draw from) {
     const Array<const double> points(uniform);
     const Array<i64> id_array(ids, points.size());
     const Array<double> mass_array(masses, points.size());
     Locked locked(*table.session, false);
-    return table.with_view(
-        [&](const View& view) { return from(view, points.data(), points.size(), id_array.data(), mass_array.data()); });
+    return table.with_view([&](const TableView& view) {
+        return from(view, points.data(), points.size(), id_array.data(), mass_array.data());
+    });
 }
 
 }  // namespace
 
-void bind_reading(nb::module_& module, nb::class_<Table>& ring) {
+void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
     nb::class_<Plan>(module, "Plan")
-        .def("__init__", [](Plan* self, const Schema& schema, const std::vector<std::pair<int, int>>& wanted) {
+        .def("__init__", [](Plan* self, const NativeLayout& schema, const std::vector<std::pair<int, int>>& wanted) {
             std::vector<Output> outputs;
             for (const auto& [field, role] : wanted) outputs.push_back({field, Role(role)});
             new (self) Plan(*schema.layout, std::move(outputs));
@@ -156,7 +157,8 @@ void bind_reading(nb::module_& module, nb::class_<Table>& ring) {
 
     nb::class_<Gather>(module, "Gather")
         .def("__init__",
-             [](Gather* self, std::vector<std::shared_ptr<Table>> tables, std::vector<std::shared_ptr<Plan>> plans) {
+             [](Gather* self, std::vector<std::shared_ptr<NativeTable>> tables,
+                std::vector<std::shared_ptr<Plan>> plans) {
                  if (tables.empty() || tables.size() != plans.size())
                      throw nb::value_error("expected a plan for each table");
                  auto& sessions = (new (self) Gather{std::move(tables), std::move(plans), {}})->sessions;
@@ -179,36 +181,38 @@ void bind_reading(nb::module_& module, nb::class_<Table>& ring) {
         .def("sequences", &sequences, "anchors"_a, "sources"_a.none(), "arrays"_a, "before"_a, "length"_a,
              "across_episodes"_a, "numbers"_a, "flags"_a);
 
-    ring.def("draw",
-             [](Table& self, nb::handle uniform, nb::handle ids, nb::handle masses) {
+    binding
+        .def("draw",
+             [](NativeTable& self, nb::handle uniform, nb::handle ids, nb::handle masses) {
                  return draw(self, uniform, ids, masses,
-                             [](const View& view, auto... rest) { return Tree(view).draw(rest...); });
+                             [](const TableView& view, auto... rest) { return SumTree(view).draw(rest...); });
              })
-        .def("priorities", [](Table& self, nb::handle ids, nb::handle to) {
+        .def("priorities", [](NativeTable& self, nb::handle ids, nb::handle to) {
             const Array<const i64> wanted(ids);
             const Array<double> values(to, wanted.size());
             Locked locked(*self.session, false);
-            self.with_view([&](const View& view) { Tree(view).get(wanted.data(), values.data(), wanted.size()); });
+            self.with_view(
+                [&](const TableView& view) { SumTree(view).get(wanted.data(), values.data(), wanted.size()); });
         });
 
-    nb::class_<Anchors>(module, "Anchors")
+    nb::class_<WindowIndex>(module, "WindowIndex")
         .def("__init__",
-             [](Anchors* self, u64 burn_in, u64 length, u64 stride, bool pad, bool across_episodes) {
-                 new (self) Anchors({burn_in, length, stride, pad, across_episodes});
+             [](WindowIndex* self, u64 burn_in, u64 length, u64 stride, bool pad, bool across_episodes) {
+                 new (self) WindowIndex({burn_in, length, stride, pad, across_episodes});
              })
-        .def_prop_ro("count", &Anchors::count)
-        .def_prop_ro("bytes", &Anchors::bytes)
+        .def_prop_ro("count", &WindowIndex::count)
+        .def_prop_ro("bytes", &WindowIndex::bytes)
         .def("advance",
-             [](Anchors& self, Table& table, u64 limit) {
+             [](WindowIndex& self, NativeTable& table, u64 limit) {
                  return table.under_lock(
-                     [&](const View& view) { return self.advance(view, *table.session->reader, limit); });
+                     [&](const TableView& view) { return self.advance(view, *table.session->reader, limit); });
              })
         .def("forbid",
-             [](Anchors& self, Table& table, nb::handle ids) {
+             [](WindowIndex& self, NativeTable& table, nb::handle ids) {
                  const Array<const i64> doomed(ids);
-                 table.under_lock([&](const View& view) { self.forbid(view, doomed.data(), doomed.size()); });
+                 table.under_lock([&](const TableView& view) { self.forbid(view, doomed.data(), doomed.size()); });
              })
-        .def("draw", [](Anchors& self, Table& table, nb::handle uniform, nb::handle ids, nb::handle masses) {
+        .def("draw", [](WindowIndex& self, NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle masses) {
             return draw(table, uniform, ids, masses, [&](auto&&... all) { return self.draw(all...); });
         });
 }

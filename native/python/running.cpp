@@ -20,25 +20,25 @@ long major_faults() {
 }
 
 // Borrows what a read needs from the session, under the GIL.
-struct Loan {
-    Loan(Session& session, bool long_work) : session(session), gatherer(std::move(session.gatherer)) {
+struct Borrowed {
+    Borrowed(Session& session, bool long_work) : session(session), gatherer(std::move(session.gatherer)) {
         if (!gatherer) gatherer = std::make_unique<Gatherer>();
-        if (!long_work || !session.may_assist || session.assisting || !Companion::has_a_core()) return;
+        if (!long_work || !session.may_use_helper || session.helper_is_busy || !HelperThread::has_a_core()) return;
         try {
-            assistant = session.assistant ? std::move(session.assistant) : std::make_unique<Assistant>();
-            session.assisting = true;
+            helper = session.helper ? std::move(session.helper) : std::make_unique<Helper>();
+            session.helper_is_busy = true;
         } catch (const std::system_error&) {
-            session.may_assist = false;
+            session.may_use_helper = false;
         }
     }
-    ~Loan() {
+    ~Borrowed() {
         session.gatherer = std::move(gatherer);
-        if (assistant) session.assistant = std::move(assistant), session.assisting = false;
+        if (helper) session.helper = std::move(helper), session.helper_is_busy = false;
     }
 
     Session& session;
     std::unique_ptr<Gatherer> gatherer;
-    std::unique_ptr<Assistant> assistant;
+    std::unique_ptr<Helper> helper;
 };
 
 }  // namespace
@@ -46,7 +46,7 @@ struct Loan {
 void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
                    std::atomic<double>& nanoseconds) {
     const double steps = double(request.before + request.length), each = nanoseconds * steps;
-    Loan loan(*sessions[0], request.count > 1 && each * double(request.count) > WORTH_WAKING);
+    Borrowed borrowed(*sessions[0], request.count > 1 && each * double(request.count) > WORTH_WAKING);
     std::list<Call> calls;
     for (Session* session : sessions) calls.emplace_back(*session);
     // Even a small batch may have to wait for the disk.
@@ -54,20 +54,20 @@ void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Sour
     const long faults = request.count > 16 ? major_faults() : -1;
 
     Claims claims;
-    claims.at_a_time = loan.assistant ? size_t(CLAIM / each) + 1 : request.count;
+    claims.at_a_time = borrowed.helper ? size_t(CLAIM / each) + 1 : request.count;
     const auto ours = [&] {
         const auto start = std::chrono::steady_clock::now();
-        const size_t done = loan.gatherer->gather(sources, request, claims, false);
+        const size_t done = borrowed.gatherer->gather(sources, request, claims, false);
         const std::chrono::duration<double, std::nano> spent = std::chrono::steady_clock::now() - start;
         if (done) nanoseconds = spent.count() / double(done) / steps;
     };
-    if (loan.assistant)
-        loan.assistant->thread.run(ours, [&] { loan.assistant->gatherer.gather(sources, request, claims, true); });
+    if (borrowed.helper)
+        borrowed.helper->thread.run(ours, [&] { borrowed.helper->gatherer.gather(sources, request, claims, true); });
     else
         ours();
     // The kernel has taken pages back, so treat them all as cold until they are read again.
     if (faults >= 0 && major_faults() > faults + 4)
-        for (Session* session : sessions) session->volume->data.forget_resident_pages();
+        for (Session* session : sessions) session->store->data.forget_resident_pages();
 }
 
 }  // namespace stepwell

@@ -1,4 +1,4 @@
-// A volume and a ring as Python holds them: with the GIL, calls back into Python, and closing.
+// A store and a table as Python holds them: with the GIL, calls back into Python, and closing.
 #pragma once
 
 #include <optional>
@@ -10,15 +10,15 @@
 
 namespace stepwell {
 
-struct Assistant {
+struct Helper {
     Gatherer gatherer;
-    Companion thread;
+    HelperThread thread;
 };
 
 struct Session {
-    std::shared_ptr<Volume> volume;
-    nb::object host;  // a weak proxy of the Python engine
-    std::shared_ptr<Pool> pool = std::make_shared<Pool>();
+    std::shared_ptr<StoreState> store;
+    nb::object engine;  // a weak proxy of the Python engine
+    std::shared_ptr<ArrayPool> pool = std::make_shared<ArrayPool>();
 
     // Guarded by the lock.
     std::unique_ptr<Appender> appender = std::make_unique<Appender>();
@@ -29,20 +29,20 @@ struct Session {
     // Guarded by the GIL.
     // A read takes these away while it uses them.
     std::unique_ptr<Gatherer> gatherer;
-    std::unique_ptr<Assistant> assistant;
-    bool may_assist = false, assisting = false;
+    std::unique_ptr<Helper> helper;
+    bool may_use_helper = false, helper_is_busy = false;
     int calls = 0;  // that use the files with the GIL released
     bool closed = false;
 
-    Volume& open() const {
-        if (closed) throw Failure{"closed", -1, "", volume->path};
-        return *volume;
+    StoreState& open() const {
+        if (closed) throw Failure{"closed", -1, "", store->path};
+        return *store;
     }
     // Takes the lock, and catches up with the catalog.
     void enter(bool change);
     void leave(bool change);
     void catch_up() {
-        if (open().stale() && !volume->lock.held()) enter(false), leave(false);
+        if (open().stale() && !store->lock.held()) enter(false), leave(false);
     }
     void close();
 };
@@ -71,22 +71,23 @@ struct ReleaseIf {
     std::optional<nb::gil_scoped_release> released;
 };
 
-struct Table {
-    Table(std::shared_ptr<Session> session, size_t slot, std::string name, std::shared_ptr<Schema> schema);
+struct NativeTable {
+    NativeTable(std::shared_ptr<Session> session, size_t table_id, std::string name,
+                std::shared_ptr<NativeLayout> schema);
 
-    const Ring& current() const {
+    const TableState& current() const {
         session->open();
-        if (ring.retired) throw Failure{"dropped", -1, "", ring.volume->path, ring.name};
-        return ring;
+        if (state.retired) throw Failure{"dropped", -1, "", state.store->path, state.name};
+        return state;
     }
 
     // Runs `job(view)`, and adds to a failure where it happened.
     template <class Job>
     auto with_view(Job job) {
         try {
-            return job(View(current()));
+            return job(TableView(current()));
         } catch (Failure& failure) {
-            failure.path = ring.volume->path, failure.table = ring.name;
+            failure.path = state.store->path, failure.table = state.name;
             throw;
         }
     }
@@ -98,8 +99,8 @@ struct Table {
     }
 
     std::shared_ptr<Session> session;
-    std::shared_ptr<Schema> schema;
-    Ring ring;
+    std::shared_ptr<NativeLayout> schema;
+    TableState state;
     Streams streams;
 };
 
@@ -107,10 +108,10 @@ struct Table {
 void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
                    std::atomic<double>& nanoseconds);
 
-void bind_volume(nb::module_& module);
-void bind_schema(nb::module_& module);
-void bind_ring(nb::module_& module);
-void bind_writing(nb::class_<Table>& ring);
-void bind_reading(nb::module_& module, nb::class_<Table>& ring);
+void bind_session(nb::module_& module);
+void bind_layout(nb::module_& module);
+void bind_table(nb::module_& module);
+void bind_writing(nb::class_<NativeTable>& binding);
+void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding);
 
 }  // namespace stepwell

@@ -1,4 +1,4 @@
-// `Ring`: its map, its tapes as bytes, and the scans.
+// `NativeTable`: its map, its tapes as bytes, and the scans.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -14,11 +14,15 @@ namespace stepwell {
 
 using namespace nb::literals;
 
-Table::Table(std::shared_ptr<Session> session, size_t slot, std::string name, std::shared_ptr<Schema> schema)
-    : session(session), schema(schema), ring{session->volume, slot, std::move(name), schema->layout, 0}, streams(ring) {
+NativeTable::NativeTable(std::shared_ptr<Session> session, size_t table_id, std::string name,
+                         std::shared_ptr<NativeLayout> schema)
+    : session(session),
+      schema(schema),
+      state{session->store, table_id, std::move(name), schema->layout, 0},
+      streams(state) {
     static u64 serials = 0;
-    ring.serial = ++serials;
-    if (slot >= MAX_TABLES) throw nb::index_error();
+    state.serial = ++serials;
+    if (table_id >= MAX_TABLES) throw nb::index_error();
 }
 
 namespace {
@@ -37,56 +41,59 @@ Tape read_tape(nb::handle object) {
     return tape;
 }
 
-void remap(Table& self, nb::list tapes, u64 first, u64 capacity, u64 room, u64 row_floor, u64 blob_floor, u64 crashed,
-           std::vector<std::pair<u64, u32>> salts) {
+void remap(NativeTable& self, nb::list tapes, u64 first, u64 capacity, u64 room, u64 row_floor, u64 blob_floor,
+           u64 crashed, std::vector<std::pair<u64, u32>> salts) {
     if (salts.empty()) throw nb::value_error("a table has no salt");
-    auto map = std::make_shared<Map>(Map{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts)});
+    auto map = std::make_shared<TableMap>(
+        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts)});
     for (size_t i = 0; i < TAPES; ++i) map->tapes[i] = read_tape(tapes[i]);
-    self.ring.map = std::move(map);
+    self.state.map = std::move(map);
 }
 
-const Tape& tape(const View& view, size_t name) { return view.map->tapes.at(name); }
+const Tape& tape(const TableView& view, size_t name) { return view.map->tapes.at(name); }
 
 }  // namespace
 
-void bind_ring(nb::module_& module) {
-    nb::class_<Table> ring(module, "Ring");
-    ring.def(nb::init<std::shared_ptr<Session>, size_t, std::string, std::shared_ptr<Schema>>())
+void bind_table(nb::module_& module) {
+    nb::class_<NativeTable> binding(module, "NativeTable");
+    binding.def(nb::init<std::shared_ptr<Session>, size_t, std::string, std::shared_ptr<NativeLayout>>())
         .def("remap", &remap, "tapes"_a, "first"_a, "capacity"_a, "room"_a, "row_floor"_a, "blob_floor"_a, "crashed"_a,
              "salts"_a)
         .def("define",
-             [](Table& self, std::shared_ptr<Schema> schema) {
+             [](NativeTable& self, std::shared_ptr<NativeLayout> schema) {
                  self.streams.forget_all();
-                 self.ring.layout = schema->layout, self.schema = std::move(schema);
+                 self.state.layout = schema->layout, self.schema = std::move(schema);
                  self.streams.measure();
              })
-        .def("retire", [](Table& self) { self.streams.forget_all(), self.ring.retired = true; })
+        .def("retire", [](NativeTable& self) { self.streams.forget_all(), self.state.retired = true; })
         .def("forget_streams",
-             [](Table& self, bool torn) { torn ? self.streams.abandon() : self.streams.forget_all(); })
-        .def("stream_count", [](Table& self) { return self.streams.size(); })
+             [](NativeTable& self, bool torn) { torn ? self.streams.abandon() : self.streams.forget_all(); })
+        .def("stream_count", [](NativeTable& self) { return self.streams.size(); })
         .def("span",
-             [](Table& self) {
+             [](NativeTable& self) {
                  self.session->catch_up();
-                 return self.with_view([](const View& view) { return std::pair(view.first, view.next); });
+                 return self.with_view([](const TableView& view) { return std::pair(view.first, view.next); });
              })
         .def("read",
-             [](Table& self, size_t name, u64 at, nb::handle to) {
+             [](NativeTable& self, size_t name, u64 at, nb::handle to) {
                  const Array<u8> bytes(to);
-                 self.under_lock([&](const View& view) {
+                 self.under_lock([&](const TableView& view) {
                      ReleaseIf released(bytes.size() > 4096);
                      tape(view, name).read(view.file(), at, bytes.size(), bytes.data());
                  });
              })
         .def("write",
-             [](Table& self, size_t name, u64 at, nb::handle from) {
+             [](NativeTable& self, size_t name, u64 at, nb::handle from) {
                  const Array<const u8> bytes(from);
-                 self.under_lock(
-                     [&](const View& view) { tape(view, name).write(view.file(), at, bytes.data(), bytes.size()); });
+                 self.under_lock([&](const TableView& view) {
+                     tape(view, name).write(view.file(), at, bytes.data(), bytes.size());
+                 });
              })
         .def(
             "verify",
-            [](Table& self, u64 start, u64 stop, bool mend, bool recovering, std::tuple<u64, u64, u64, u64> from) {
-                return self.under_lock([&](View view) {
+            [](NativeTable& self, u64 start, u64 stop, bool mend, bool recovering,
+               std::tuple<u64, u64, u64, u64> from) {
+                return self.under_lock([&](TableView view) {
                     nb::gil_scoped_release released;
                     // In recovery the head can't be trusted yet.
                     if (recovering) view.first = view.map->first, view.next = stop;
@@ -99,31 +106,35 @@ void bind_ring(nb::module_& module) {
             },
             "start"_a, "stop"_a, "mend"_a, "recovering"_a = false, "counters"_a = std::tuple<u64, u64, u64, u64>())
         .def("headers",
-             [](Table& self, u64 start, nb::handle to) {
+             [](NativeTable& self, u64 start, nb::handle to) {
                  const Array<i64> numbers(to);
-                 self.under_lock([&](const View& view) {
+                 self.under_lock([&](const TableView& view) {
                      read_headers(view, *self.session->reader, start, start + numbers.size() / 4, numbers.data());
                  });
              })
         .def("walk",
-             [](Table& self, u64 id, u64 steps) {
-                 return self.under_lock([&](const View& view) { return walk(view, *self.session->reader, id, steps); });
+             [](NativeTable& self, u64 id, u64 steps) {
+                 return self.under_lock(
+                     [&](const TableView& view) { return walk(view, *self.session->reader, id, steps); });
              })
         .def(
             "settle",
-            [](Table& self, bool priorities) {
-                self.under_lock([&](const View& view) {
+            [](NativeTable& self, bool priorities) {
+                self.under_lock([&](const TableView& view) {
                     if (view.layout().state_size) redo_update(view);
-                    if (priorities && view.layout().prioritized() && !view.ring->volume->frozen) Tree(view).settle();
+                    if (priorities && view.layout().prioritized() && !view.table->store->frozen) SumTree(view).settle();
                 });
             },
             "priorities"_a)
         .def("priorities_sound",
-             [](Table& self) { return self.under_lock([](const View& view) { return Tree(view).sound(); }); })
-        .def("distrust_priorities",
-             [](Table& self) { self.under_lock([](const View& view) { view.ring->head().prioritizing = 1; }); });
-    bind_writing(ring);
-    bind_reading(module, ring);
+             [](NativeTable& self) {
+                 return self.under_lock([](const TableView& view) { return SumTree(view).sound(); });
+             })
+        .def("distrust_priorities", [](NativeTable& self) {
+            self.under_lock([](const TableView& view) { view.table->head().prioritizing = 1; });
+        });
+    bind_writing(binding);
+    bind_reading(module, binding);
 }
 
 }  // namespace stepwell

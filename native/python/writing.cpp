@@ -1,4 +1,4 @@
-// The calls of `Ring` that change steps. Each takes the lock itself.
+// The calls of `NativeTable` that change steps. Each takes the lock itself.
 #include <nanobind/stl/vector.h>
 
 #include "python/session.hpp"
@@ -12,42 +12,42 @@ using namespace nb::literals;
 
 constexpr size_t LONG_WORK = 1 << 20;
 
-struct PythonHost : Host {
-    PythonHost(Table& table, bool evict) : table(table), evict(evict) {}
+struct PythonCallbacks : AppendCallbacks {
+    PythonCallbacks(NativeTable& table, bool evict) : table(table), evict(evict) {}
 
     bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) override {
         nb::gil_scoped_acquire acquired;
-        return nb::cast<bool>(
-            table.session->host.attr("make_room")(table.ring.slot, evict, id, coming, blob_tip, blob_end, episodes));
+        return nb::cast<bool>(table.session->engine.attr("make_room")(table.state.table_id, evict, id, coming, blob_tip,
+                                                                      blob_end, episodes));
     }
     void renew_salt() override {
         nb::gil_scoped_acquire acquired;
-        table.session->host.attr("renew_salt")(table.ring.slot);
+        table.session->engine.attr("renew_salt")(table.state.table_id);
     }
 
-    Table& table;
+    NativeTable& table;
     bool evict;
 };
 
 // Returns false if the fields changed while it waited for the lock.
-bool append(Table& self, const Schema& schema, const Steps& steps, bool evict) {
+bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, bool evict) {
     Locked locked(*self.session, true);
     if (self.schema.get() != &schema) return false;
-    self.with_view([&](const View& view) {
+    self.with_view([&](const TableView& view) {
         // After a crash, only the rebuilt tree knows the largest priority.
-        if (self.ring.head().prioritizing && view.layout().prioritized()) Tree(view).settle();
-        PythonHost host(self, evict);
+        if (self.state.head().prioritizing && view.layout().prioritized()) SumTree(view).settle();
+        PythonCallbacks callbacks(self, evict);
         size_t step_size = 0;
         if (steps.count > 1)
             for (const Field& field : view.layout().fields) step_size += field.size;
         ReleaseIf released(step_size * steps.count > LONG_WORK);
-        self.session->appender->append(self.ring, self.streams, steps, host);
+        self.session->appender->append(self.state, self.streams, steps, callbacks);
     });
     return true;
 }
 
 // These two return None for input that Python has to look at first.
-nb::object add(Table& self, nb::handle step, nb::handle stream, nb::handle priority, bool evict) {
+nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle priority, bool evict) {
     Steps steps;
     const auto schema = self.schema;
     Inputs inputs(*schema, false, steps.columns);
@@ -59,7 +59,7 @@ nb::object add(Table& self, nb::handle step, nb::handle stream, nb::handle prior
     return append(self, *schema, steps, evict) ? nb::object(nb::int_(id)) : nb::none();
 }
 
-nb::object add_many(Table& self, nb::handle values, nb::list streams, bool one_stream, nb::handle mask,
+nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool one_stream, nb::handle mask,
                     nb::handle priorities, bool evict, u64 first_t) {
     Steps steps;
     const auto schema = self.schema;
@@ -82,42 +82,42 @@ nb::object add_many(Table& self, nb::handle values, nb::list streams, bool one_s
 
 }  // namespace
 
-void bind_writing(nb::class_<Table>& ring) {
-    ring.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "evict"_a)
+void bind_writing(nb::class_<NativeTable>& binding) {
+    binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "evict"_a)
         .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "one_stream"_a, "mask"_a.none(),
              "priorities"_a.none(), "evict"_a, "first_t"_a = 0)
         .def(
             "end",
-            [](Table& self, nb::handle stream, bool cut) {
+            [](NativeTable& self, nb::handle stream, bool cut) {
                 StreamKey key;
                 if (!read_key(stream, key)) throw nb::type_error("expected an int or bytes");
                 Locked locked(*self.session, true);
-                self.with_view([&](const View&) { self.streams.end(key, cut); });
+                self.with_view([&](const TableView&) { self.streams.end(key, cut); });
             },
             "stream"_a, "cut"_a)
         .def("update",
-             [](Table& self, nb::handle ids, const std::vector<int>& fields, nb::tuple values) {
+             [](NativeTable& self, nb::handle ids, const std::vector<int>& fields, nb::tuple values) {
                  const Array<const i64> targets(ids);
                  std::vector<Column> columns;
                  Inputs inputs(*self.schema, true, columns, &fields);
                  if (!inputs.read(values) || inputs.count() != targets.size())
                      throw nb::value_error("expected clean columns");
                  for (const int field : fields)
-                     if (self.ring.layout->fields[field].kind != MUTABLE)
+                     if (self.state.layout->fields[field].kind != MUTABLE)
                          throw nb::value_error("expected mutable fields");
                  Locked locked(*self.session, true);
-                 return self.with_view([&](const View& view) {
+                 return self.with_view([&](const TableView& view) {
                      ReleaseIf released(targets.size() * view.layout().state_size > LONG_WORK);
                      return update_state(view, *self.session->reader, targets.data(), targets.size(), fields, columns);
                  });
              })
-        .def("set_priorities", [](Table& self, nb::handle ids, nb::handle priorities) {
+        .def("set_priorities", [](NativeTable& self, nb::handle ids, nb::handle priorities) {
             const Array<const i64> targets(ids);
             const Array<const double> values(priorities, targets.size());
             Locked locked(*self.session, true);
-            return self.with_view([&](const View& view) {
+            return self.with_view([&](const TableView& view) {
                 ReleaseIf released(targets.size() > 4096);
-                return Tree(view).set(targets.data(), values.data(), targets.size());
+                return SumTree(view).set(targets.data(), values.data(), targets.size());
             });
         });
 }

@@ -145,7 +145,7 @@ void Gatherer::pad(u64 start, u64 stop) {
 
 bool Gatherer::sequence() {
     Request& request = *request_;
-    const View& view = source_->view;
+    const TableView& view = source_->view;
     const size_t width = view.layout().width, run = std::max<size_t>(1, RUN_BYTES / width);
     u8* const rows = scratch(rows_, (run + 1) * width);
     Row row;
@@ -207,14 +207,14 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
         gap_ = from.view.gap * from.view.layout().width <= 2048 ? from.view.gap : 0;
     }
     sample_ = sample;
-    reader.patience = {0, allowed_reads};
+    reader.budget = {0, allowed_reads};
     try {
         if (!from.view.live(anchor)) throw Failure{"missing", anchor};
         return request_->transitions ? transition() : sequence();
     } catch (Failure& failure) {
         reader.decoder.forget_parents();
         if (failure.number < 0 && failure.is("damage")) failure.number = anchor;
-        failure.path = from.view.ring->volume->path, failure.table = from.view.ring->name;
+        failure.path = from.view.table->store->path, failure.table = from.view.table->name;
         throw;
     }
 }
@@ -244,8 +244,8 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Cl
             if (single_steps && copy_plain(nth(turn), spots[turn % SPOTS])) continue;
             if (const u8* row = spots[(turn + FRAMES_AHEAD) % SPOTS].row; row && turn + FRAMES_AHEAD < count)
                 prefetch_frames(nth(turn + FRAMES_AHEAD), row);
-            if (!attempt(nth(turn), count == 1 ? Patience::ENDLESS : 0))
-                cold.emplace_back(nth(turn), reader.patience.reads);
+            if (!attempt(nth(turn), count == 1 ? ReadBudget::ENDLESS : 0))
+                cold.emplace_back(nth(turn), reader.budget.reads);
         }
     }
     retry(cold);
@@ -257,11 +257,11 @@ void Gatherer::retry(std::vector<Miss>& cold) {
         size_t left = 0;
         for (const auto& [sample, reads] : cold) {
             // Where every read has to be taken for cold, more rounds would cost warm data too much.
-            const View& view = source(sample).view;
+            const TableView& view = source(sample).view;
             const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
-            reader.decoder.begin(source_->view.ring->serial);
-            if (!attempt(sample, round < rounds ? reads : Patience::ENDLESS))
-                cold[left++] = {sample, reader.patience.reads};
+            reader.decoder.begin(source_->view.table->serial);
+            if (!attempt(sample, round < rounds ? reads : ReadBudget::ENDLESS))
+                cold[left++] = {sample, reader.budget.reads};
         }
         cold.resize(left);
     }

@@ -55,7 +55,7 @@ struct Request {
 };
 
 struct Source {
-    View view;
+    TableView view;
     const Plan* plan = nullptr;
 };
 

@@ -5,7 +5,7 @@
 namespace stepwell {
 
 Gatherer::Spot Gatherer::locate(size_t sample) const {
-    const View& view = source(sample).view;
+    const TableView& view = source(sample).view;
     const Layout& layout = view.layout();
     const Tape& rows = view.tape(ROWS);
     const u64 id = request_->anchors[sample], at = id * layout.width;

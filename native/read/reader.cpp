@@ -4,15 +4,15 @@ namespace stepwell {
 
 constexpr u64 NONE = ~u64(0);
 
-void Reader::bind(const View& view, bool locked) {
+void Reader::bind(const TableView& view, bool locked) {
     view_ = &view;
     locked_ = locked;
-    patience = {};
-    rows.bind(view.file(), view.tape(ROWS), patience);
-    blobs.bind(view.file(), view.tape(BLOBS), patience);
-    state_.bind(view.file(), view.tape(STATE), patience);
-    decoder.begin(view.ring->serial);
-    carry_of_ = slot_of_ = NONE;
+    budget = {};
+    rows.bind(view.file(), view.tape(ROWS), budget);
+    blobs.bind(view.file(), view.tape(BLOBS), budget);
+    state_.bind(view.file(), view.tape(STATE), budget);
+    decoder.begin(view.table->serial);
+    carry_of_ = version_of_ = NONE;
 }
 
 bool Reader::row(u64 id, u8* to, Row& row, u64 before, u64 after) {
@@ -27,7 +27,7 @@ bool Reader::row(u64 id, u8* to, Row& row, u64 before, u64 after) {
 
 bool Reader::may_continue(const Row& from) const {
     const u32 link = from.link();
-    return link & row::OPEN ? view_->ring->volume->lock.alive(link & ~row::OPEN) : link != 0;
+    return link & row::OPEN ? view_->table->store->lock.alive(link & ~row::OPEN) : link != 0;
 }
 
 Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
@@ -64,30 +64,31 @@ const u8* Reader::carried(const Row& row) {
     return carry_.data();
 }
 
-const u8* Reader::slot(u64 id) {
-    const size_t size = view_->layout().slot_size();
-    if (slot_of_ == id) return slots_.data() + slot_index_ * size;
-    slot_of_ = NONE;
-    u8* const slots = scratch(slots_, 2 * size);
-    if (!state_.copy(id * 2 * size, 2 * size, slots)) return nullptr;
+const u8* Reader::version(u64 id) {
+    const size_t size = view_->layout().version_size();
+    if (version_of_ == id) return versions_.data() + version_index_ * size;
+    version_of_ = NONE;
+    u8* const versions = scratch(versions_, 2 * size);
+    if (!state_.copy(id * 2 * size, 2 * size, versions)) return nullptr;
     const auto whole = [&](int i) {
-        return slot_checksum(*view_, id, slots + i * size) == load<u32>(slots + i * size);
+        return version_checksum(*view_, id, versions + i * size) == load<u32>(versions + i * size);
     };
-    slot_index_ = load<u32>(slots + size + 4) > load<u32>(slots + 4);
-    // Both are verified, since damage can make the newer slot look like the older.
-    if (const bool newer = whole(slot_index_); !newer || !whole(slot_index_ ^ 1)) {
-        // Only a power loss leaves a slot torn for good. The other then holds the flushed value.
+    version_index_ = load<u32>(versions + size + 4) > load<u32>(versions + 4);
+    // Both are verified, since damage can make the newer version look like the older.
+    if (const bool newer = whole(version_index_); !newer || !whole(version_index_ ^ 1)) {
+        // Only a power loss leaves a version torn for good. The other then holds the flushed value.
         if (!locked_) unsettled();
-        slot_index_ ^= !newer;
-        if (id >= view_->map->crashed || !whole(slot_index_)) damaged("a mutable field's checksum is wrong", i64(id));
+        version_index_ ^= !newer;
+        if (id >= view_->map->crashed || !whole(version_index_))
+            damaged("a mutable field's checksum is wrong", i64(id));
     }
-    slot_of_ = id;
-    return slots + slot_index_ * size;
+    version_of_ = id;
+    return versions + version_index_ * size;
 }
 
 const u8* Reader::small(const Row& row, const Field& field) {
     if (field.kind == INLINE) return row.bytes + field.offset;
-    const u8* block = field.kind == CARRIED ? carried(row) : slot(row.id);
+    const u8* block = field.kind == CARRIED ? carried(row) : version(row.id);
     return block ? block + field.offset : nullptr;
 }
 

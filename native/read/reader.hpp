@@ -1,5 +1,5 @@
 // Reads one table's rows and fields, verifying each. A call that returns null or false found its
-// bytes cold (see `Patience`); damage throws.
+// bytes cold (see `ReadBudget`); damage throws.
 #pragma once
 
 #include "codec/decoder.hpp"
@@ -14,8 +14,8 @@ class Reader {
 public:
     enum class Next { FOUND, COLD, NOT_YET, NEVER };
 
-    void bind(const View& view, bool locked);
-    const View& view() const { return *view_; }
+    void bind(const TableView& view, bool locked);
+    const TableView& view() const { return *view_; }
 
     // Copies the row to `to`. A read of the file also takes in rows around it.
     bool row(u64 id, u8* to, Row& row, u64 before = 0, u64 after = 0);
@@ -30,27 +30,27 @@ public:
     bool ragged(const Ref& ref, Bytes& to);
     Ref ref(const Row& row, size_t offset) const { return Ref::from(row.bytes + offset, blobs.tape().start()); }
 
-    // The newer whole one of a step's two slots: a checksum, a stamp, then the mutable fields.
-    const u8* slot(u64 id);
-    int slot_index() const { return slot_index_; }
+    // The newer whole one of a step's two versions: a checksum, a stamp, then the mutable fields.
+    const u8* version(u64 id);
+    int version_index() const { return version_index_; }
 
-    Patience patience;
+    ReadBudget budget;
     Cursor rows, blobs;
     Decoder decoder;
 
 private:
     const u8* carried(const Row& row);
 
-    const View* view_ = nullptr;
+    const TableView* view_ = nullptr;
     bool locked_ = false;
     Cursor state_;
-    Bytes carry_, slots_;
-    u64 carry_of_ = 0, slot_of_ = 0;
-    int slot_index_ = 0;
+    Bytes carry_, versions_;
+    u64 carry_of_ = 0, version_of_ = 0;
+    int version_index_ = 0;
 };
 
-inline u32 slot_checksum(const View& view, u64 id, const u8* slot) {
-    return checksum(view.map->seed(id), slot + 4, view.layout().slot_size() - 4);
+inline u32 version_checksum(const TableView& view, u64 id, const u8* version) {
+    return checksum(view.map->seed(id), version + 4, view.layout().version_size() - 4);
 }
 
 }  // namespace stepwell

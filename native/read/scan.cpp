@@ -3,7 +3,7 @@
 namespace stepwell {
 namespace {
 
-void verify_fields(const View& view, Reader& reader, const Row& row, Counters& counters) {
+void verify_fields(const TableView& view, Reader& reader, const Row& row, Counters& counters) {
     const Layout& layout = view.layout();
     Bytes ragged;
     if (layout.ragged_total) counters.ragged = load<u64>(row.bytes + layout.ragged_total);
@@ -25,7 +25,7 @@ void verify_fields(const View& view, Reader& reader, const Row& row, Counters& c
 }
 
 // Whether what was written outside checksums for this row is there.
-bool verify_links(const View& view, Reader& reader, const Row& row, bool mend) {
+bool verify_links(const TableView& view, Reader& reader, const Row& row, bool mend) {
     bool right = true;
     const auto expect = [&](int tape, u64 at, auto found, auto wanted) {
         if (found != wanted && mend) view.put(tape, at, wanted);
@@ -44,7 +44,7 @@ bool verify_links(const View& view, Reader& reader, const Row& row, bool mend) {
 
 }  // namespace
 
-Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters) {
+Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters) {
     reader.bind(view, true);
     reader.decoder.forget_parents();
     Verdict verdict{start, "", true};
@@ -70,7 +70,7 @@ Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend,
     return verdict;
 }
 
-void read_headers(const View& view, Reader& reader, u64 start, u64 stop, i64* to) {
+void read_headers(const TableView& view, Reader& reader, u64 start, u64 stop, i64* to) {
     reader.bind(view, true);
     Bytes bytes(view.layout().width);
     for (Row row; start < stop; ++start) {
@@ -81,7 +81,7 @@ void read_headers(const View& view, Reader& reader, u64 start, u64 stop, i64* to
     }
 }
 
-u64 walk(const View& view, Reader& reader, u64 id, u64 steps) {
+u64 walk(const TableView& view, Reader& reader, u64 id, u64 steps) {
     if (!view.live(i64(id))) throw Failure{"missing", i64(id)};
     reader.bind(view, true);
     const size_t width = view.layout().width;

@@ -13,12 +13,12 @@ struct Verdict {
 
 // Verifies every byte of the steps from `start` on, up to the first bad one, and moves `counters`
 // past them. With `mend`, it rewrites links and episode records that are wrong.
-Verdict verify(const View& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters);
+Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters);
 
 // Writes four numbers for each id: its link back, `t`, episode and flags. A mark counts as FINISHES.
-void read_headers(const View& view, Reader& reader, u64 start, u64 stop, i64* to);
+void read_headers(const TableView& view, Reader& reader, u64 start, u64 stop, i64* to);
 
 // Follows an episode from `id` for up to `steps` steps. Returns the id that it got to.
-u64 walk(const View& view, Reader& reader, u64 id, u64 steps);
+u64 walk(const TableView& view, Reader& reader, u64 id, u64 steps);
 
 }  // namespace stepwell

@@ -16,7 +16,7 @@ i64 pick(const double* masses, size_t count, double& point) {
     return chosen;
 }
 
-void Tree::nodes(int level, u64 first, u64 count, Node* to) {
+void SumTree::nodes(int level, u64 first, u64 count, Node* to) {
     if (level)
         return void(view_.tape(MASSES + level)
                         .read(view_.file(), first * sizeof(Node), count * sizeof(Node), reinterpret_cast<u8*>(to)));
@@ -34,7 +34,7 @@ static void sum_groups(const u8* children, double* groups) {
     }
 }
 
-void Tree::read(int level, u64 index, Children& children) {
+void SumTree::read(int level, u64 index, Children& children) {
     children.stride = stride(level);
     const Tape& tape = view_.tape(MASSES + level - 1);
     const u64 size = FAN * children.stride;
@@ -46,31 +46,31 @@ void Tree::read(int level, u64 index, Children& children) {
     children.sum = sum8(children.groups);
 }
 
-double Tree::sum_of_children(int level, u64 index) {
+double SumTree::sum_of_children(int level, u64 index) {
     Children children;
     read(level, index, children);
     return children.sum;
 }
 
-void Tree::recompute(int level, u64 index) {
+void SumTree::recompute(int level, u64 index) {
     view_.put(MASSES + level, index * sizeof(Node), Node{sum_of_children(level, index), head_.updates});
 }
 
-bool Tree::agree(double priority, double its_mass) const {
+bool SumTree::agree(double priority, double its_mass) const {
     // Another machine's pow may differ in the last place.
     const double expected = mass(priority, view_.layout().alpha);
     return priority >= 0 && std::isfinite(priority) && expected < 1e281 &&
            std::abs(its_mass - expected) <= expected * 1e-15;
 }
 
-void Tree::put_leaf(u64 id, double priority) {
+void SumTree::put_leaf(u64 id, double priority) {
     view_.put(PRIORITIES, id * 8, mask_priority(view_, id, priority));
     std::atomic_signal_fence(std::memory_order_seq_cst);
     view_.put(MASSES, id * 8, mass(priority, view_.layout().alpha));
 }
 
 // A leaf is sound if its mass goes with its priority. One that isn't starts again as a new step would.
-bool Tree::check_leaves(bool mend) {
+bool SumTree::check_leaves(bool mend) {
     constexpr u64 RUN = 4096;
     std::vector<u64> stored(RUN);
     std::vector<double> masses(RUN);
@@ -95,9 +95,9 @@ bool Tree::check_leaves(bool mend) {
     return true;
 }
 
-void Tree::settle() {
+void SumTree::settle() {
     if (!head_.prioritizing && head_.summed / FAN == view_.next / FAN) return;
-    if (view_.ring->volume->frozen) throw Failure{"frozen"};
+    if (view_.table->store->frozen) throw Failure{"frozen"};
     if (head_.prioritizing) {
         check_leaves(true);
         head_.summed = 0;
@@ -114,7 +114,7 @@ void Tree::settle() {
     head_.prioritizing = 0;
 }
 
-std::vector<Tree::Piece> Tree::tiles() {
+std::vector<SumTree::Piece> SumTree::tiles() {
     std::vector<Piece> pieces;
     pieces.reserve(4 * FAN);
     const auto take = [&](int level, u64 low, u64 high) {
@@ -135,7 +135,7 @@ std::vector<Tree::Piece> Tree::tiles() {
 }
 
 // Returns false if a node on the way isn't the sum of its children.
-bool Tree::descend(const double* uniform, size_t count, i64* ids, double* masses, double& total) {
+bool SumTree::descend(const double* uniform, size_t count, i64* ids, double* masses, double& total) {
     std::vector<Piece> pieces = tiles();
     std::vector<double> starts;
     starts.reserve(pieces.size());
@@ -184,7 +184,7 @@ bool Tree::descend(const double* uniform, size_t count, i64* ids, double* masses
     return true;
 }
 
-double Tree::draw(const double* uniform, size_t count, i64* ids, double* masses) {
+double SumTree::draw(const double* uniform, size_t count, i64* ids, double* masses) {
     double total;
     for (int attempt = 0; attempt < 2; ++attempt) {
         settle();
@@ -196,7 +196,7 @@ double Tree::draw(const double* uniform, size_t count, i64* ids, double* masses)
     damaged("the sum tree can't be rebuilt");
 }
 
-size_t Tree::set(const i64* ids, const double* priorities, size_t count) {
+size_t SumTree::set(const i64* ids, const double* priorities, size_t count) {
     settle();
     Counters counters = head_.current();
     std::vector<u64> changed;
@@ -224,7 +224,7 @@ size_t Tree::set(const i64* ids, const double* priorities, size_t count) {
     return dropped;
 }
 
-void Tree::get(const i64* ids, double* priorities, size_t count) {
+void SumTree::get(const i64* ids, double* priorities, size_t count) {
     if (head_.prioritizing) settle();
     for (size_t i = 0; i < count; ++i) {
         if (!view_.live(ids[i])) throw Failure{"missing", ids[i]};
@@ -233,7 +233,7 @@ void Tree::get(const i64* ids, double* priorities, size_t count) {
     }
 }
 
-void Tree::changed_since(u64 stamp, const std::function<void(u64)>& visit) {
+void SumTree::changed_since(u64 stamp, const std::function<void(u64)>& visit) {
     std::vector<Piece> todo = tiles();
     while (!todo.empty()) {
         const Piece piece = todo.back();
@@ -250,7 +250,7 @@ void Tree::changed_since(u64 stamp, const std::function<void(u64)>& visit) {
     }
 }
 
-bool Tree::sound() {
+bool SumTree::sound() {
     if (head_.prioritizing) return true;  // it will be rebuilt before its next use
     for (int level = 1; level <= LEVELS; ++level) {
         for (u64 i = (view_.first + span(level) - 1) / span(level); i < head_.summed / span(level); ++i)

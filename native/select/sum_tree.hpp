@@ -18,11 +18,11 @@ inline double mass(double priority, double alpha) {
 }
 // A priority is stored under a mask that goes with its step. Zeros or another step's bytes, which a
 // power loss can leave in its place, then don't agree with the mass.
-inline u64 priority_mask(const View& view, u64 id) { return (u64(view.map->seed(id)) + 1) * 0x9E3779B97F4A7C15; }
-inline u64 mask_priority(const View& view, u64 id, double priority) {
+inline u64 priority_mask(const TableView& view, u64 id) { return (u64(view.map->seed(id)) + 1) * 0x9E3779B97F4A7C15; }
+inline u64 mask_priority(const TableView& view, u64 id, double priority) {
     return load<u64>(bytes_of(priority)) ^ priority_mask(view, id);
 }
-inline double unmask_priority(const View& view, u64 id, u64 stored) {
+inline double unmask_priority(const TableView& view, u64 id, u64 stored) {
     return load<double>(bytes_of(stored ^ priority_mask(view, id)));
 }
 inline double default_priority(const Counters& counters) {
@@ -33,9 +33,9 @@ inline double default_priority(const Counters& counters) {
 // -1 if all are 0.
 i64 pick(const double* masses, size_t count, double& point);
 
-class Tree {
+class SumTree {
 public:
-    explicit Tree(const View& view) : view_(view), head_(view.ring->head()) {}
+    explicit SumTree(const TableView& view) : view_(view), head_(view.table->head()) {}
 
     // Sums the steps added since the last time, or all of them after an interrupted change.
     void settle();
@@ -86,7 +86,7 @@ private:
     std::vector<Piece> tiles();
     bool descend(const double* uniform, size_t count, i64* ids, double* masses, double& total);
 
-    const View& view_;
+    const TableView& view_;
     Head& head_;
 };
 

@@ -2,11 +2,11 @@
 
 namespace stepwell {
 
-void Anchors::mark(u64 word) {
+void WindowIndex::mark(u64 word) {
     if (word - base_ < words_.size()) groups_[(word - base_) / FAN].stale |= u64(1) << word % FAN;
 }
 
-void Anchors::set(u64 id) {
+void WindowIndex::set(u64 id) {
     if (id < first_) return;
     u64& bits = words_[id / 64 - base_].bits;
     count_ += !(bits >> id % 64 & 1);
@@ -14,14 +14,14 @@ void Anchors::set(u64 id) {
     mark(id / 64);
 }
 
-void Anchors::clear(u64 word, u64 bits) {
+void WindowIndex::clear(u64 word, u64 bits) {
     if (word - base_ >= words_.size() || !(bits &= words_[word - base_].bits)) return;
     words_[word - base_].bits ^= bits;
     count_ -= __builtin_popcountll(bits);
     mark(word);
 }
 
-void Anchors::evict(u64 first) {
+void WindowIndex::evict(u64 first) {
     for (u64 word = first_ / 64; word < std::min(first / 64, base_ + words_.size()); ++word) clear(word, ~u64(0));
     clear(first / 64, (u64(1) << first % 64) - 1);
     for (; !groups_.empty() && base_ + FAN <= first / 64; base_ += FAN) {
@@ -33,13 +33,13 @@ void Anchors::evict(u64 first) {
     scanned_ = std::max(scanned_, first);
 }
 
-void Anchors::close(Chain& chain) {
+void WindowIndex::close(Chain& chain) {
     if (shape_.pad)
         for (const auto& anchor : chain.waiting) set(anchor.first);
     waiting_ -= chain.waiting.size();
 }
 
-void Anchors::follow(const Row& row) {
+void WindowIndex::follow(const Row& row) {
     const bool linked = row.back() && (shape_.across_episodes || !row.has(row::OPENS));
     auto node = linked ? chains_.extract(row.id - row.back()) : decltype(chains_)::node_type();
     if (node) node.key() = row.id;
@@ -56,7 +56,7 @@ void Anchors::follow(const Row& row) {
 }
 
 // `end_episode`, a cut or a writer's death can end a chain long after its last row was seen.
-void Anchors::close_ended_chains(const View& view, Reader& reader) {
+void WindowIndex::close_ended_chains(const TableView& view, Reader& reader) {
     Bytes rows(2 * view.layout().width);
     u32 living = 0;
     for (auto at = chains_.begin(); at != chains_.end();) {
@@ -74,7 +74,7 @@ void Anchors::close_ended_chains(const View& view, Reader& reader) {
     }
 }
 
-bool Anchors::advance(const View& view, Reader& reader, u64 limit) {
+bool WindowIndex::advance(const TableView& view, Reader& reader, u64 limit) {
     reader.bind(view, true);
     evict(view.first);
     const u64 stop = std::min(view.next, scanned_ + limit);
@@ -88,28 +88,28 @@ bool Anchors::advance(const View& view, Reader& reader, u64 limit) {
     return scanned_ == view.next;
 }
 
-void Anchors::forbid(const View& view, const i64* ids, size_t count) {
+void WindowIndex::forbid(const TableView& view, const i64* ids, size_t count) {
     for (size_t i = 0; i < count; ++i)
         if (view.live(ids[i])) clear(ids[i] / 64, u64(1) << ids[i] % 64);
 }
 
 // The mass of each of the word's ids, or 0 if it is no anchor.
-void Anchors::weigh(const View& view, u64 word, double* masses) {
+void WindowIndex::weigh(const TableView& view, u64 word, double* masses) {
     const u64 bits = words_[word - base_].bits;
     std::fill_n(masses, 64, 1.0);
     if (bits && view.layout().prioritized()) {
         const u64 low = __builtin_ctzll(bits), high = 64 - __builtin_clzll(bits);
-        Tree(view).leaves(word * 64 + low, high - low, masses + low);
+        SumTree(view).leaves(word * 64 + low, high - low, masses + low);
     }
     for (int i = 0; i < 64; ++i) masses[i] = bits >> i & 1 ? masses[i] : 0;
 }
 
-void Anchors::resum(const View& view) {
+void WindowIndex::resum(const TableView& view) {
     if (view.layout().prioritized()) {
-        Tree tree(view);
+        SumTree tree(view);
         tree.settle();
-        if (view.ring->head().updates != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
-        stamp_ = view.ring->head().updates;
+        if (view.table->head().updates != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
+        stamp_ = view.table->head().updates;
     }
     for (size_t i = 0; i < groups_.size(); ++i) {
         Group& group = groups_[i];
@@ -128,7 +128,7 @@ void Anchors::resum(const View& view) {
     }
 }
 
-double Anchors::draw(const View& view, const double* uniform, size_t count, i64* ids, double* masses) {
+double WindowIndex::draw(const TableView& view, const double* uniform, size_t count, i64* ids, double* masses) {
     resum(view);
     std::vector<double> starts;
     std::vector<size_t> groups;

@@ -15,16 +15,16 @@ struct WindowShape {
     bool pad, across_episodes;
 };
 
-class Anchors {
+class WindowIndex {
 public:
-    explicit Anchors(WindowShape shape) : shape_(shape) {}
+    explicit WindowIndex(WindowShape shape) : shape_(shape) {}
 
     // Looks at up to `limit` new rows. Returns true once it has caught up, and can be drawn from.
-    bool advance(const View& view, Reader& reader, u64 limit);
+    bool advance(const TableView& view, Reader& reader, u64 limit);
     // These ids have lost part of their burn-in to eviction.
-    void forbid(const View& view, const i64* ids, size_t count);
+    void forbid(const TableView& view, const i64* ids, size_t count);
     // Turns each of `uniform`, in [0, 1), into an id and its mass. Returns the total mass.
-    double draw(const View& view, const double* uniform, size_t count, i64* ids, double* masses);
+    double draw(const TableView& view, const double* uniform, size_t count, i64* ids, double* masses);
 
     u64 count() const { return count_; }
     size_t bytes() const {
@@ -45,12 +45,12 @@ private:
     void evict(u64 first);
     void follow(const Row& row);
     void close(Chain& chain);
-    void close_ended_chains(const View& view, Reader& reader);
+    void close_ended_chains(const TableView& view, Reader& reader);
     void set(u64 id);
     void clear(u64 word, u64 bits);
     void mark(u64 word);
-    void weigh(const View& view, u64 word, double* masses);
-    void resum(const View& view);
+    void weigh(const TableView& view, u64 word, double* masses);
+    void resum(const TableView& view);
 
     WindowShape shape_;
     std::unordered_map<u64, Chain> chains_;  // by the id of their last step

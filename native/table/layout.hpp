@@ -14,7 +14,7 @@ enum Kind {
     CARRIED,  // a small X, which is normally the next_X in its stream's previous row
     FRAMED,   // as patched frames on the blob tape
     RAGGED,   // as plain bytes on the blob tape
-    MUTABLE,  // in the step's slots on the state tape
+    MUTABLE,  // in the step's versions on the state tape
 };
 
 // The start of every row. The link and the mark are written later, so the checksum leaves them out.
@@ -42,7 +42,7 @@ struct Ref {
 struct Field {
     Kind kind;
     size_t size;    // in bytes; 0 if ragged
-    size_t offset;  // in the row, the carried block or the slot
+    size_t offset;  // in the row, the carried block or the version
     char type;      // NumPy's kind: b, i, u, f or c
     size_t item;
     std::vector<i64> shape;
@@ -68,7 +68,7 @@ struct Layout {
     double alpha = -1;
 
     bool prioritized() const { return alpha >= 0; }
-    size_t slot_size() const { return 8 + state_size; }
+    size_t version_size() const { return 8 + state_size; }
 };
 
 inline double Field::number(const u8* bytes) const {

@@ -12,7 +12,7 @@
 namespace stepwell {
 
 // What the catalog says of a table. It is replaced whole, so a reader needs no lock to use one.
-struct Map {
+struct TableMap {
     std::array<Tape, TAPES> tapes;
     u64 first = 0, capacity = 0;                     // no id below `first` is live; a capacity of 0 is endless
     u64 room = 0;                                    // the tapes have room for the ids below this
@@ -33,30 +33,30 @@ struct Map {
     }
 };
 
-struct Ring {
-    std::shared_ptr<Volume> volume;
-    size_t slot;
+struct TableState {
+    std::shared_ptr<StoreState> store;
+    size_t table_id;
     std::string name;
     std::shared_ptr<const Layout> layout;  // changes only until the first step is added
     u64 serial;                            // unique in this process
-    std::shared_ptr<const Map> map = std::make_shared<Map>();
+    std::shared_ptr<const TableMap> map = std::make_shared<TableMap>();
     bool retired = false;  // the table was dropped
 
-    Head& head() const { return volume->head(slot); }
+    Head& head() const { return store->head(table_id); }
 };
 
 // A table at one moment.
-struct View {
-    View() = default;
-    explicit View(const Ring& ring)
-        : ring(&ring),
-          map(ring.map),
-          next(ring.head().next()),
+struct TableView {
+    TableView() = default;
+    explicit TableView(const TableState& table)
+        : table(&table),
+          map(table.map),
+          next(table.head().next()),
           first(map->oldest(next)),
-          gap(ring.head().current().gap) {}
+          gap(table.head().current().gap) {}
 
-    const Layout& layout() const { return *ring->layout; }
-    DataFile& file() const { return ring->volume->data; }
+    const Layout& layout() const { return *table->layout; }
+    DataFile& file() const { return table->store->data; }
     const Tape& tape(int name) const { return map->tapes[name]; }
     bool live(i64 id) const { return id >= i64(first) && id < i64(next); }
 
@@ -71,8 +71,8 @@ struct View {
         return load<T>(bytes);
     }
 
-    const Ring* ring = nullptr;
-    std::shared_ptr<const Map> map;
+    const TableState* table = nullptr;
+    std::shared_ptr<const TableMap> map;
     u64 next = 0, first = 0;
     u64 gap = 0;  // only a hint, unless the lock is held
 };
@@ -94,7 +94,7 @@ struct Row {
     }
 };
 
-inline u32 row_checksum(const Map& map, u64 id, const u8* bytes, size_t width) {
+inline u32 row_checksum(const TableMap& map, u64 id, const u8* bytes, size_t width) {
     return checksum(map.seed(id), bytes + row::FLAGS, width - row::FLAGS);
 }
 

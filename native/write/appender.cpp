@@ -28,7 +28,7 @@ void Appender::resolve_streams() {
     }
 }
 
-void Appender::ensure_room(size_t step, Stream& stream, Host& host) {
+void Appender::ensure_room(size_t step, Stream& stream, AppendCallbacks& callbacks) {
     const Layout& layout = view_.layout();
     u64 worst = worst_;
     for (const Channel& channel : layout.ragged)
@@ -37,8 +37,9 @@ void Appender::ensure_room(size_t step, Stream& stream, Host& host) {
     const u64 episodes = counters_.episodes + !stream.place.open;
     while (next_ >= view_.map->room || counters_.blob + worst > view_.tape(BLOBS).end() ||
            episodes * EPISODE_SIZE > view_.tape(EPISODES).end()) {
-        if (!host.make_room(next_, steps_->count - step, counters_.blob, counters_.blob + worst, episodes)) publish();
-        view_ = View(*view_.ring);
+        if (!callbacks.make_room(next_, steps_->count - step, counters_.blob, counters_.blob + worst, episodes))
+            publish();
+        view_ = TableView(*view_.table);
     }
     blobs_.begin_step(view_, stream.place.chunk, counters_.blob, worst);
 }
@@ -56,7 +57,7 @@ void Appender::link(u64 from, u32 distance) {
     const u64 at = from * view_.layout().width + row::LINK;
     if (from < view_.next)
         links_.push_back({from, distance});
-    else if (u8* waiting = pens_[ROWS].find(at))
+    else if (u8* waiting = buffers_[ROWS].find(at))
         store(waiting, distance);
     else
         view_.put(ROWS, at, distance);
@@ -93,10 +94,10 @@ void Appender::publish() {
     if (next_ == view_.next) return;
     blobs_.flush();
     for (const int name : {STATE, PRIORITIES, MASSES, EPISODES, ROWS})
-        pens_[name].flush(view_.file(), view_.tape(name));
+        buffers_[name].flush(view_.file(), view_.tape(name));
     write_links();
     // The head moves last: a reader that sees it can trust all that the new rows point to.
-    Head& head = view_.ring->head();
+    Head& head = view_.table->head();
     head.publish(next_, counters_);
     head.appending.store(0, std::memory_order_release);
     view_.next = next_;
@@ -105,9 +106,9 @@ void Appender::publish() {
 }
 
 void Appender::roll_back() {
-    Cache& cache = view_.ring->volume->cache;
-    const auto drop = [&](const std::weak_ptr<Memories>& slot) {
-        if (const auto memories = slot.lock()) cache.drop(*memories);
+    Cache& cache = view_.table->store->cache;
+    const auto drop = [&](const std::weak_ptr<StreamHistory>& kept_in) {
+        if (const auto history = kept_in.lock()) cache.drop(*history);
     };
     const u8* tail = undo_tails_.data();
     for (const Undo& undo : undo_) {
@@ -115,11 +116,11 @@ void Appender::roll_back() {
         stream.place = undo.place;
         std::copy_n(tail, stream.tail.size(), stream.tail.data());
         tail += stream.tail.size();
-        drop(stream.memories);
+        drop(stream.history);
     }
     if (!undo_.empty()) drop(streams_->shared);
-    for (Pen& pen : pens_) pen.discard();
-    blobs_.pen.discard();
+    for (WriteBuffer& buffer : buffers_) buffer.discard();
+    blobs_.buffer.discard();
     undo_.clear(), undo_tails_.clear(), links_.clear();
 }
 
@@ -131,14 +132,14 @@ void Appender::finish() {
     view_ = {};
 }
 
-void Appender::append(const Ring& ring, Streams& streams, const Steps& steps, Host& host) {
-    Head& head = ring.head();
+void Appender::append(const TableState& table, Streams& streams, const Steps& steps, AppendCallbacks& callbacks) {
+    Head& head = table.head();
     if (head.appending) {
-        host.renew_salt();
+        callbacks.renew_salt();
         head.appending = 0;
     }
     streams_ = &streams, steps_ = &steps;
-    view_ = View(ring);
+    view_ = TableView(table);
     next_ = view_.next;
     counters_ = head.current();
     saved_ = false;
@@ -155,7 +156,7 @@ void Appender::append(const Ring& ring, Streams& streams, const Steps& steps, Ho
             if (steps.mask && !steps.mask[i]) continue;
             if (i + AHEAD < steps.count) prefetch(i + AHEAD);
             Stream& stream = *targets_[one ? 0 : i];
-            ensure_room(i, stream, host);
+            ensure_room(i, stream, callbacks);
             if (!one || !saved_) {
                 undo_tails_.insert(undo_tails_.end(), stream.tail.begin(), stream.tail.end());
                 undo_.push_back({&stream, stream.place});

@@ -6,7 +6,7 @@
 
 namespace stepwell {
 
-// One field of the steps to add, in the caller's memory.
+// One field of the steps to add, in the caller's last.
 struct Column {
     struct Piece {
         const u8* data;
@@ -37,7 +37,7 @@ struct Steps {
 };
 
 // What Python decides during an append.
-struct Host {
+struct AppendCallbacks {
     // The next step needs the tapes to reach its id and these ends; `coming` steps are left to write.
     // Returns false to have the steps written so far published first.
     virtual bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) = 0;
@@ -48,7 +48,7 @@ struct Host {
 class Appender {
 public:
     // The caller holds the lock.
-    void append(const Ring& ring, Streams& streams, const Steps& steps, Host& host);
+    void append(const TableState& table, Streams& streams, const Steps& steps, AppendCallbacks& callbacks);
 
 private:
     struct Undo {
@@ -62,7 +62,7 @@ private:
 
     StreamKey key(size_t step) const;
     void resolve_streams();
-    void ensure_room(size_t step, Stream& stream, Host& host);
+    void ensure_room(size_t step, Stream& stream, AppendCallbacks& callbacks);
     void prefetch(size_t step) const;
     void add(size_t step, Stream& stream, bool lasts);
     bool put_small_pairs(size_t step, Stream& stream, u8* row);
@@ -70,8 +70,8 @@ private:
     bool put_ragged(size_t step, Stream& stream, u8* row);
     void put_state(size_t step);
     void put_priority(size_t step);
-    void recall(Memory& memory, const Ref& ref, size_t size);
-    std::shared_ptr<Memories> memories(std::weak_ptr<Memories>& slot);
+    void recall(ChannelHistory& last, const Ref& ref, size_t size);
+    std::shared_ptr<StreamHistory> history(std::weak_ptr<StreamHistory>& kept_in);
     const u8* input(int field, size_t step, int buffer = 0);
     bool flag(int field, size_t step);
     void link(u64 from, u32 distance);
@@ -82,7 +82,7 @@ private:
 
     Streams* streams_ = nullptr;
     const Steps* steps_ = nullptr;
-    View view_;
+    TableView view_;
     u64 next_ = 0, worst_ = 0, call_ = 0;
     Counters counters_;
     bool saved_ = false;
@@ -91,7 +91,7 @@ private:
     std::vector<Undo> undo_;
     std::vector<Link> links_;
     Bytes undo_tails_, inputs_[2], spare_;
-    Pen pens_[MASSES + 1];
+    WriteBuffer buffers_[MASSES + 1];
     BlobWriter blobs_;
     Encoder encoder_;
     Reader reader_;

@@ -60,68 +60,68 @@ bool Appender::put_small_pairs(size_t step, Stream& stream, u8* row) {
     return follows;
 }
 
-std::shared_ptr<Memories> Appender::memories(std::weak_ptr<Memories>& slot) {
-    if (auto kept = slot.lock()) return kept;
+std::shared_ptr<StreamHistory> Appender::history(std::weak_ptr<StreamHistory>& kept_in) {
+    if (auto kept = kept_in.lock()) return kept;
     const Layout& layout = view_.layout();
-    auto made = std::make_shared<Memories>();
+    auto made = std::make_shared<StreamHistory>();
     made->channels.resize(layout.framed.size());
-    // A stream holds its last value and a base; the table's own memory only a base.
+    // A stream holds its last value and a base; the table's own last only a base.
     for (const Channel& channel : layout.framed)
-        made->size += sizeof(Memory) + layout.fields[channel.field].size * (&slot == &streams_->shared ? 1 : 2);
-    view_.ring->volume->cache.keep(made);
-    slot = made;
+        made->size +=
+            sizeof(ChannelHistory) + layout.fields[channel.field].size * (&kept_in == &streams_->shared ? 1 : 2);
+    view_.table->store->cache.keep(made);
+    kept_in = made;
     return made;
 }
 
-void Appender::recall(Memory& memory, const Ref& ref, size_t size) {
+void Appender::recall(ChannelHistory& last, const Ref& ref, size_t size) {
     blobs_.flush();
     reader_.bind(view_, true);
     reader_.decoder.forget_parents();
-    memory.bytes.resize(size);
+    last.bytes.resize(size);
     try {
-        reader_.decoder.decode(reader_.blobs, ref, size, memory.bytes.data());
+        reader_.decoder.decode(reader_.blobs, ref, size, last.bytes.data());
     } catch (const Failure& failure) {
         // Damage to an old step is for its readers to report. The new one is stored whole.
         if (!failure.is("damage")) throw;
         return;
     }
-    memory.value = reader_.decoder.value();
-    memory.ref = ref;
-    memory.known = true;
+    last.value = reader_.decoder.value();
+    last.ref = ref;
+    last.known = true;
 }
 
 bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
     const Layout& layout = view_.layout();
     if (layout.framed.empty()) return true;
-    const auto table = memories(streams_->shared), own = memories(stream.memories);
+    const auto table = history(streams_->shared), own = history(stream.history);
     bool follows = true;
     u8* last_ref = stream.tail.data() + streams_->refs_offset();
     for (size_t i = 0; i < layout.framed.size(); ++i, last_ref += Ref::SIZE) {
         const Channel& channel = layout.framed[i];
         const size_t size = layout.fields[channel.field].size;
-        Memory &memory = own->channels[i], &shared = table->channels[i];
-        if (!memory.known && stream.place.last >= i64(view_.first))
-            recall(memory, Ref::from(last_ref, view_.tape(BLOBS).start()), size);
+        ChannelHistory &last = own->channels[i], &shared = table->channels[i];
+        if (!last.known && stream.place.last >= i64(view_.first))
+            recall(last, Ref::from(last_ref, view_.tape(BLOBS).start()), size);
 
         const u8* now = input(channel.field, step);
         const u8* next = channel.successor < 0 ? nullptr : input(channel.successor, step, 1);
-        const bool unchanged = memory.known && same(memory.bytes.data(), now, size);
+        const bool unchanged = last.known && same(last.bytes.data(), now, size);
         const bool still = next && same(now, next, size);
         follows &= unchanged || !next;
 
         // Only two values that differ, within an episode, say anything about the layout.
         Stack& stack = shared.value.stack;
-        if (!stack.run) stack = memory.known ? memory.value.stack : Stack{1, u32(size)};
-        const bool tells = next ? !still : memory.known && stream.place.open && !unchanged;
-        if (tells)
-            stack = Encoder::find_stack(channel, stack, next ? now : memory.bytes.data(), next ? next : now, size);
+        if (!stack.run) stack = last.known ? last.value.stack : Stack{1, u32(size)};
+        const bool tells = next ? !still : last.known && stream.place.open && !unchanged;
+        if (tells) stack = Encoder::find_stack(channel, stack, next ? now : last.bytes.data(), next ? next : now, size);
 
-        if (!unchanged || !Encoder::in_reach(blobs_, memory))
-            encoder_.encode(blobs_, memory, shared, stack, tells && !next, now, size);
-        memory.ref.put(row + layout.fields[channel.field].offset);
-        if (next && !still) encoder_.encode(blobs_, memory, shared, stack, true, next, size);
-        if (next) memory.ref.put(row + layout.fields[channel.successor].offset);
-        memory.ref.put(last_ref);
+        if (!unchanged || !Encoder::in_reach(blobs_, last))
+            encoder_.encode(blobs_, last, shared, stack, tells && !next, now, size);
+        last.ref.put(row + layout.fields[channel.field].offset);
+        if (next && !still) encoder_.encode(blobs_, last, shared, stack, true, next, size);
+        if (next) last.ref.put(row + layout.fields[channel.successor].offset);
+        last.ref.put(last_ref);
     }
     return follows;
 }
@@ -135,8 +135,8 @@ bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
         Ref ref = Ref::from(last_ref, view_.tape(BLOBS).start());
         bool unchanged =
             stream.place.last >= i64(view_.first) && ref.size == now.size && ref.sum == checksum(1, now.data, now.size);
-        for (u64 done = 0; unchanged && done < now.size; done += Pen::SIZE) {
-            const u64 part = std::min<u64>(Pen::SIZE, now.size - done);
+        for (u64 done = 0; unchanged && done < now.size; done += WriteBuffer::SIZE) {
+            const u64 part = std::min<u64>(WriteBuffer::SIZE, now.size - done);
             blobs_.flush();
             view_.tape(BLOBS).read(view_.file(), ref.at + done, part, scratch(spare_, part));
             unchanged = same(spare_.data(), now.data + done, part);
@@ -158,22 +158,22 @@ bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
 
 void Appender::put_state(size_t step) {
     const Layout& layout = view_.layout();
-    const size_t size = layout.slot_size();
-    u8* slots = pens_[STATE].claim(view_.file(), view_.tape(STATE), next_ * 2 * size, 2 * size);
-    std::memset(slots, 0, size);
+    const size_t size = layout.version_size();
+    u8* versions = buffers_[STATE].claim(view_.file(), view_.tape(STATE), next_ * 2 * size, 2 * size);
+    std::memset(versions, 0, size);
     for (size_t i = 0; i < layout.fields.size(); ++i)
         if (const Field& field = layout.fields[i]; field.kind == MUTABLE)
-            std::copy_n(input(int(i), step), field.size, slots + field.offset);
-    store(slots, slot_checksum(view_, next_, slots));
-    std::memcpy(slots + size, slots, size);
+            std::copy_n(input(int(i), step), field.size, versions + field.offset);
+    store(versions, version_checksum(view_, next_, versions));
+    std::memcpy(versions + size, versions, size);
 }
 
 void Appender::put_priority(size_t step) {
     const double priority = steps_->priorities ? steps_->priorities[step] : default_priority(counters_);
     counters_.top_priority = std::max(counters_.top_priority, priority);
-    store(pens_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8),
+    store(buffers_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8),
           mask_priority(view_, next_, priority));
-    store(pens_[MASSES].claim(view_.file(), view_.tape(MASSES), next_ * 8, 8), mass(priority, view_.layout().alpha));
+    store(buffers_[MASSES].claim(view_.file(), view_.tape(MASSES), next_ * 8, 8), mass(priority, view_.layout().alpha));
 }
 
 void Appender::add(size_t step, Stream& stream, bool lasts) {
@@ -186,7 +186,7 @@ void Appender::add(size_t step, Stream& stream, bool lasts) {
     const u32 back = place.last < 0 ? 0 : u32(next_ - place.last);
     const bool finishes = flag(layout.terminated, step) || flag(layout.truncated, step);
 
-    u8* const row = pens_[ROWS].claim(view_.file(), view_.tape(ROWS), next_ * layout.width, layout.width);
+    u8* const row = buffers_[ROWS].claim(view_.file(), view_.tape(ROWS), next_ * layout.width, layout.width);
     row[row::MARK] = 0;
     row[row::FLAGS] = (place.open ? 0 : row::OPENS) | (finishes ? row::FINISHES : 0);
     if (layout.ragged_total) store(row + layout.ragged_total, counters_.ragged);
@@ -203,18 +203,18 @@ void Appender::add(size_t step, Stream& stream, bool lasts) {
     } else {
         place.episode = counters_.episodes++, place.t = steps_->first_t && !step ? steps_->first_t : 0;
         u8* record =
-            pens_[EPISODES].claim(view_.file(), view_.tape(EPISODES), place.episode * EPISODE_SIZE, EPISODE_SIZE);
+            buffers_[EPISODES].claim(view_.file(), view_.tape(EPISODES), place.episode * EPISODE_SIZE, EPISODE_SIZE);
         store(record, next_), store(record + 8, next_);
     }
     if (place.open && (finishes || place.t % EPISODE_HINT_EVERY == 0)) {
-        if (u8* waiting = pens_[EPISODES].find(place.episode * EPISODE_SIZE + 8))
+        if (u8* waiting = buffers_[EPISODES].find(place.episode * EPISODE_SIZE + 8))
             store(waiting, next_);
         else
             hint_episode(view_, place.episode, next_);
     }
 
     const bool over = finishes && !lasts;
-    store(row + row::LINK, over ? 0 : row::OPEN | view_.ring->volume->lock.user());
+    store(row + row::LINK, over ? 0 : row::OPEN | view_.table->store->lock.user());
     store(row + row::BACK, back);
     store(row + row::T, place.t, 5);
     store(row + row::EPISODE, place.episode, 5);

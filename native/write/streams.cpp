@@ -9,7 +9,7 @@ size_t name_size(const std::string& name) { return name.size(); }
 }  // namespace
 
 void Streams::measure() {
-    const Layout& layout = *ring_.layout;
+    const Layout& layout = *table_.layout;
     refs_offset_ = 0;
     for (const Channel& pair : layout.small_pairs) refs_offset_ += layout.fields[pair.field].size;
     tail_size_ = refs_offset_ + Ref::SIZE * (layout.framed.size() + layout.ragged.size());
@@ -25,17 +25,17 @@ Stream* Streams::find(const StreamKey& key) {
 
 Stream& Streams::find_or_add(const StreamKey& key) {
     if (Stream* known = find(key)) return *known;
-    Volume& volume = *ring_.volume;
-    if (volume.stream_bytes + cost(key.name.size()) > volume.stream_limit) throw Failure{"streams", i64(size())};
+    StoreState& store = *table_.store;
+    if (store.stream_bytes + cost(key.name.size()) > store.stream_limit) throw Failure{"streams", i64(size())};
     Stream& stream = key.name.empty() ? maps_->numbered[key.number] : maps_->named[key.name];
-    volume.stream_bytes += cost(key.name.size());
+    store.stream_bytes += cost(key.name.size());
     stream.tail.resize(tail_size_);
     return stream;
 }
 
 void Streams::release(Stream& stream, size_t name_size) {
-    if (const auto memories = stream.memories.lock()) ring_.volume->cache.drop(*memories);
-    ring_.volume->stream_bytes -= cost(name_size);
+    if (const auto history = stream.history.lock()) table_.store->cache.drop(*history);
+    table_.store->stream_bytes -= cost(name_size);
 }
 
 void Streams::forget(const StreamKey& key) {
@@ -45,8 +45,8 @@ void Streams::forget(const StreamKey& key) {
     key.name.empty() ? maps_->numbered.erase(key.number) : maps_->named.erase(key.name);
 }
 
-template <class Map, class Predicate>
-void Streams::erase_if(Map& map, Predicate doomed) {
+template <class Container, class Predicate>
+void Streams::erase_if(Container& map, Predicate doomed) {
     for (auto at = map.begin(); at != map.end();) {
         const bool erase = doomed(at->second.place);
         if (erase) release(at->second, name_size(at->first));
@@ -57,12 +57,12 @@ void Streams::erase_if(Map& map, Predicate doomed) {
 void Streams::forget_all() {
     const auto always = [](const Stream::Place&) { return true; };
     erase_if(maps_->numbered, always), erase_if(maps_->named, always);
-    if (const auto memories = shared.lock()) ring_.volume->cache.drop(*memories);
+    if (const auto history = shared.lock()) table_.store->cache.drop(*history);
 }
 
 void Streams::prune(u64 first, size_t coming) {
-    const Volume& volume = *ring_.volume;
-    if (size() < prune_at_ && (!coming || volume.stream_bytes + coming * cost(64) <= volume.stream_limit)) return;
+    const StoreState& store = *table_.store;
+    if (size() < prune_at_ && (!coming || store.stream_bytes + coming * cost(64) <= store.stream_limit)) return;
     const auto spent = [&](const Stream::Place& place) { return !place.open && place.last < i64(first); };
     erase_if(maps_->numbered, spent), erase_if(maps_->named, spent);
     prune_at_ = 2 * size() + 1024;
@@ -74,7 +74,7 @@ void Streams::abandon() {
     shared.reset();
 }
 
-void hint_episode(const View& view, u64 episode, u64 id) {
+void hint_episode(const TableView& view, u64 episode, u64 id) {
     if (view.tape(EPISODES).holds(episode * EPISODE_SIZE, EPISODE_SIZE))
         view.put(EPISODES, episode * EPISODE_SIZE + 8, id);
 }
@@ -82,12 +82,12 @@ void hint_episode(const View& view, u64 episode, u64 id) {
 void Streams::end(const StreamKey& key, bool cut) {
     Stream* stream = find(key);
     if (!stream) return;
-    const View view(ring_);
+    const TableView view(table_);
     Stream::Place& place = stream->place;
     const bool over = cut || !key.lasts();
     if (view.live(place.last)) {
         const u64 at = place.last * view.layout().width;
-        ring_.head().touched = 1;
+        table_.head().touched = 1;
         if (place.open) hint_episode(view, place.episode, place.last);
         if (place.open && !cut) view.put(ROWS, at + row::MARK, row::ENDED), place.open = false;
         if (over) view.put(ROWS, at + row::LINK, u32(0));

@@ -16,8 +16,8 @@ struct StreamKey {
     bool lasts() const { return name.empty() || name[0] == 'L'; }
 };
 
-struct Memories : Cache::Item {
-    std::vector<Memory> channels;
+struct StreamHistory : Cache::Item {
+    std::vector<ChannelHistory> channels;
 };
 
 struct Stream {
@@ -29,14 +29,14 @@ struct Stream {
     } place;
     // The last step's small successors, then a `Ref` for each framed and each ragged channel.
     Bytes tail;
-    std::weak_ptr<Memories> memories;
+    std::weak_ptr<StreamHistory> history;
     u64 call = 0;  // the last append that named it
 };
 
 class Streams {
 public:
-    explicit Streams(const Ring& ring) : ring_(ring) { measure(); }
-    // Takes note of the ring's layout. There must be no streams.
+    explicit Streams(const TableState& table) : table_(table) { measure(); }
+    // Takes note of the table's layout. There must be no streams.
     void measure();
 
     Stream* find(const StreamKey& key);
@@ -54,7 +54,7 @@ public:
     size_t size() const { return maps_->numbered.size() + maps_->named.size(); }
     size_t refs_offset() const { return refs_offset_; }
 
-    std::weak_ptr<Memories> shared;
+    std::weak_ptr<StreamHistory> shared;
 
 private:
     struct Maps {
@@ -62,16 +62,16 @@ private:
         std::unordered_map<std::string, Stream> named;
     };
     size_t cost(size_t name_size) const { return sizeof(Stream) + 128 + tail_size_ + name_size; }
-    template <class Map, class Predicate>
-    void erase_if(Map& map, Predicate doomed);
+    template <class Container, class Predicate>
+    void erase_if(Container& map, Predicate doomed);
     void release(Stream& stream, size_t name_size);
 
-    const Ring& ring_;
+    const TableState& table_;
     std::unique_ptr<Maps> maps_ = std::make_unique<Maps>();
     size_t refs_offset_ = 0, tail_size_ = 0, prune_at_ = 1024;
 };
 
 // Notes a recent id in the episode's record, if that is still on its tape.
-void hint_episode(const View& view, u64 episode, u64 id);
+void hint_episode(const TableView& view, u64 episode, u64 id);
 
 }  // namespace stepwell

@@ -83,7 +83,7 @@ def test_a_forged_catalog_gives_only_errors(path):
     with stepwell.open(path) as store:
         # Both a whole catalog and later changes to it.
         with store._engine.changing:
-            store._engine.log.compact()
+            store._engine.journal.compact()
         store.tables["text"].extend(payloads.steps("text", range(30)))
     image = dict.fromkeys(disk.NAMES, b"") | {"stepwell.data": (path / "stepwell.data").read_bytes()}
     original = json.dumps(records_of(path))

@@ -58,12 +58,12 @@ def mutate(rng, data):
 def changed(table, tape, at, size, change):
     backing, original = table._backing, bytearray(size)
     with backing.engine.locked:
-        backing.ring.read(tape, at, original)
-        backing.ring.write(tape, at, change(original))
+        backing.native.read(tape, at, original)
+        backing.native.write(tape, at, change(original))
     signal.alarm(60)  # ends a hang
     yield
     with backing.engine.locked:
-        backing.ring.write(tape, at, original)
+        backing.native.write(tape, at, original)
 
 
 def contents(batch):

@@ -136,7 +136,7 @@ def test_a_silent_writers_episodes_are_cut(path, monkeypatch):
     assert shard.serve("draw", 0, query, 1, False).value.mass == 0
     monkeypatch.setattr(_messages, "LEASE", 0)
     assert shard.serve("draw", 0, query, 1, False).value.mass == 4
-    assert shard._table._backing.ring.stream_count() == 0
+    assert shard._table._backing.native.stream_count() == 0
     shard.close()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from stepwell._engine.layout import EPISODE_SIZE, FINISHES, OPENS, Tape
-from stepwell._engine.open_table import EPISODE, FLAGS, Backing, T
+from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable, T
 from stepwell._errors import Missing, UsageError, damaged
 from stepwell._pickles import pickled_as
 from stepwell._read import draws
@@ -37,7 +37,7 @@ class Episode:
         header = backing.headers(first, first + 1)[0]
         if header[EPISODE] != id:
             raise damaged(backing.engine.files.path, f"in {backing.where}, the record of episode {id} is wrong")
-        last = backing.ring.walk(_recent_id(backing, id, first), _ENDLESS)
+        last = backing.native.walk(_recent_id(backing, id, first), _ENDLESS)
         end = backing.headers(last, last + 1)[0]
         self._table, self._first, self._last, self._length = table, first, last, int(end[T] - header[T]) + 1
         self.id, self.finished, self.whole = id, bool(end[FLAGS] & FINISHES), bool(header[T] == 0)
@@ -66,7 +66,7 @@ class Episode:
         for done in range(0, self._length, most):
             if done:
                 with backing.engine.locked:
-                    id = backing.ring.walk(id, most)
+                    id = backing.native.walk(id, most)
             yield self._table.get(id, length=min(most, self._length - done), fields=fields)
 
     def _id_at(self, index: int) -> int:
@@ -75,11 +75,11 @@ class Episode:
             return self._first + index
         with backing.engine.locked:
             first, skipped = self._first, 0
-            if first < backing.ring.span()[0] and (front := _beheaded(backing).get(self.id)) is not None:
+            if first < backing.native.span()[0] and (start_id := _without_start(backing).get(self.id)) is not None:
                 t = int(backing.headers(self._last, self._last + 1)[0, T]) - self._length + 1
-                skipped = int(backing.headers(front, front + 1)[0, T]) - t
-                first, skipped = (front, skipped) if skipped <= index else (first, 0)
-            return backing.ring.walk(first, index - skipped)
+                skipped = int(backing.headers(start_id, start_id + 1)[0, T]) - t
+                first, skipped = (start_id, skipped) if skipped <= index else (first, 0)
+            return backing.native.walk(first, index - skipped)
 
 
 @pickled_as("Episodes")
@@ -90,12 +90,12 @@ class Episodes(Sequence[Episode]):
         self._table = table
         backing = table._open()
         with backing.engine.locked:
-            self._older = sorted(_beheaded(backing))
+            self._older = sorted(_without_start(backing))
             self._newer = _begun(backing)
 
     @staticmethod
-    def count_of(backing: Backing) -> int:
-        return len(_beheaded(backing)) + len(_begun(backing))
+    def count_of(backing: OpenTable) -> int:
+        return len(_without_start(backing)) + len(_begun(backing))
 
     def __len__(self) -> int:
         return len(self._older) + len(self._newer)
@@ -118,7 +118,7 @@ class Episodes(Sequence[Episode]):
         with backing.engine.locked:
             # Recovery doesn't mend the records of episodes that began before the table's first step.
             first = backing.number(Tape.EPISODES, id * EPISODE_SIZE) if id >= backing.entry.episode else -1
-            if first < backing.ring.span()[0] and (first := _beheaded(backing).get(id, -1)) < 0:
+            if first < backing.native.span()[0] and (first := _without_start(backing).get(id, -1)) < 0:
                 raise Missing(f"episode {id} of {backing.where} has been evicted. Call `episodes()` again.")
             return Episode(self._table, id, first)
 
@@ -132,24 +132,24 @@ class Episodes(Sequence[Episode]):
                 yield episode
 
 
-def _begun(backing: Backing) -> range:
+def _begun(backing: OpenTable) -> range:
     """The episodes whose first step is live."""
-    return range(backing.first_episode(backing.ring.span()[0]), backing.head().episodes)
+    return range(backing.first_episode(backing.native.span()[0]), backing.head().episodes)
 
 
-def _beheaded(backing: Backing) -> dict[int, int]:
+def _without_start(backing: OpenTable) -> dict[int, int]:
     """The oldest live id of each episode that has lost its start."""
-    ids, headers = draws.fronts(backing)
+    ids, headers = draws.stream_starts(backing)
     inside = headers[:, FLAGS] & OPENS == 0
     return dict(zip(headers[inside, EPISODE].tolist(), ids[inside].tolist(), strict=True))
 
 
-def _has_record(backing: Backing, id: int) -> bool:
+def _has_record(backing: OpenTable, id: int) -> bool:
     return id * EPISODE_SIZE >= backing.entry.tape(Tape.EPISODES).start
 
 
-def _recent_id(backing: Backing, id: int, first: int) -> int:
+def _recent_id(backing: OpenTable, id: int, first: int) -> int:
     """A step near the episode's end. The record's hint is outside all checksums, so its row must bear it out."""
     hint = backing.number(Tape.EPISODES, id * EPISODE_SIZE + 8) if _has_record(backing, id) else first
-    true = first < hint < backing.ring.span()[1] and backing.headers(hint, hint + 1)[0, EPISODE] == id
+    true = first < hint < backing.native.span()[1] and backing.headers(hint, hint + 1)[0, EPISODE] == id
     return hint if true else first

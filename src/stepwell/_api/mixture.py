@@ -40,7 +40,7 @@ class Mixture:
         self._stores = {table._store for table in self._tables}
         backings = [table._open() for table in self._tables]
         self._origin = origin_of(backings)
-        self._source = MixedSource(backings, self._tables[0]._store._shared.dice, self._weights, self._exact)
+        self._source = MixedSource(backings, self._tables[0]._store._shared.rng, self._weights, self._exact)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Mixture, exact=self._exact), (self._tables, self._weights)
@@ -80,7 +80,7 @@ class Mixture:
             raise UsageError(f"expected {len(batch.source)} priorities, one for each row, got {len(values)}.")
         anchors = np.asarray(batch._anchors())
         writes = [(t._writable(), t._issued(anchors[rows]), values[rows]) for t, rows in parts if t.alpha is not None]
-        return sum(backing.ring.set_priorities(ids, part) for backing, ids, part in writes)
+        return sum(backing.native.set_priorities(ids, part) for backing, ids, part in writes)
 
     def update(self, batch: Batch, values: Step) -> int:
         """Writes back mutable fields for each step of its batch. Returns how many were evicted or padding."""

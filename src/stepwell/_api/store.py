@@ -93,7 +93,7 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         files, shared = self._open().files, self._shared
         holder = (os.getpid(), list(files.fds)) if files.temporary else None
-        settings = (self._engine.budget.ram, not self._writable, self._evict, shared.dice.seed)
+        settings = (self._engine.budget.ram, not self._writable, self._evict, shared.rng.seed)
         return _unpickle, (files.path, files.uuid, holder, *settings)
 
     def table(
@@ -116,11 +116,11 @@ class Store:
         alpha = None if alpha is None else arguments.real(alpha, "alpha", arguments.MAX_ALPHA)
         declared = schema.declare({} if fields is None else fields, f"table {name!r}")
         with engine.changing:
-            if name not in engine.catalog.slots and self._writable:
+            if name not in engine.catalog.ids_by_name and self._writable:
                 return self._table(tables.create(engine, name, capacity, declared, alpha))
-            table = self._table(self._slot(name))
+            table = self._table(self._table_id(name))
             if operations := tables.changes(table._backing, capacity, declared, alpha):
-                table._writable().engine.log.commit(*operations)
+                table._writable().engine.journal.commit(*operations)
             return table
 
     @property
@@ -134,7 +134,7 @@ class Store:
         if not self._writable:
             raise self._refusal()
         with self._engine.changing:
-            tables.drop(self._engine, self._slot(name))
+            tables.drop(self._engine, self._table_id(name))
 
     def flush(self) -> None:
         """Makes all that has been added or changed durable, at a cost that follows how much that is."""
@@ -156,18 +156,20 @@ class Store:
         listed = tables if isinstance(tables, Iterable) and not isinstance(tables, str) else [tables]
         wanted = None if tables is None else dict.fromkeys(_clean_name(getattr(t, "name", t)) for t in listed)
 
-        def slots() -> list[int]:
-            return list(engine.catalog.entries) if wanted is None else [self._slot(name) for name in wanted]
+        def table_ids() -> list[int]:
+            return list(engine.catalog.entries) if wanted is None else [self._table_id(name) for name in wanted]
 
         with engine.locked:
-            slots()
-        Snapshot(clean_path(path)).take(engine, slots, self._shared.dice.state)
+            table_ids()
+        Snapshot(clean_path(path)).take(engine, table_ids, self._shared.rng.state)
 
     def usage(self) -> usage.StoreUsage:
         """The tables' `.steps`, `.episodes` and `.raw_bytes`; `.disk_bytes`, `.ram_bytes` and the budgets."""
         engine = self._open()
         with engine.locked:
-            parts = [usage.of_table(engine.backing(slot)) for slot, e in engine.catalog.entries.items() if e.tapes]
+            parts = [
+                usage.of_table(engine.table(table_id)) for table_id, e in engine.catalog.entries.items() if e.tapes
+            ]
             return usage.StoreUsage(
                 steps=sum(part.steps for part in parts),
                 episodes=sum(part.episodes for part in parts),
@@ -196,14 +198,16 @@ class Store:
         path = self._engine.files.path
         return closed(path) if self._closed else UsageError(f"store {path!r} was opened with readonly=True.")
 
-    def _slot(self, name: object) -> int:
-        slots = self._engine.catalog.slots
-        if not isinstance(name, str) or name not in slots:
-            raise Missing(f"store {self._engine.files.path!r} has no table {name!r:.80}. It has {names.some(slots)}.")
-        return slots[name]
+    def _table_id(self, name: object) -> int:
+        table_ids = self._engine.catalog.ids_by_name
+        if not isinstance(name, str) or name not in table_ids:
+            raise Missing(
+                f"store {self._engine.files.path!r} has no table {name!r:.80}. It has {names.some(table_ids)}."
+            )
+        return table_ids[name]
 
-    def _table(self, slot: int) -> Table:
-        backing = self._engine.backing(slot, within_budget=True)
+    def _table(self, table_id: int) -> Table:
+        backing = self._engine.table(table_id, within_budget=True)
         if (table := self._tables.get(backing.entry.uid)) is None:
             table = self._tables[backing.entry.uid] = Table(self, backing)
         return table
@@ -222,15 +226,15 @@ class Tables(Mapping[str, Table]):
 
     def __getitem__(self, name: str) -> Table:
         with self._store._open().locked:
-            return self._store._table(self._store._slot(name))
+            return self._store._table(self._store._table_id(name))
 
     def __iter__(self) -> Iterator[str]:
         with self._store._open().locked:
-            return iter(list(self._store._engine.catalog.slots))
+            return iter(list(self._store._engine.catalog.ids_by_name))
 
     def __len__(self) -> int:
         with self._store._open().locked:
-            return len(self._store._engine.catalog.slots)
+            return len(self._store._engine.catalog.ids_by_name)
 
     def __repr__(self) -> str:
         return f"<tables {names.some(self)}>"

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell._api.episodes import Episode, Episodes
 from stepwell._engine import reclaim
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._errors import Missing, NotEnoughData, UsageError
 from stepwell._read.batch import Batch
 from stepwell._read.draws import Window
@@ -33,9 +33,9 @@ class Table:
 
     __slots__ = ("__weakref__", "_backing", "_source", "_store")
 
-    def __init__(self, store: Store, backing: Backing) -> None:
+    def __init__(self, store: Store, backing: OpenTable) -> None:
         self._store, self._backing = store, backing
-        self._source = Source([backing], store._shared.dice)
+        self._source = Source([backing], store._shared.rng)
 
     @property
     def name(self) -> str:
@@ -58,7 +58,7 @@ class Table:
     @property
     def ids(self) -> range:
         """The live ids."""
-        return range(*self._open().ring.span())
+        return range(*self._open().native.span())
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,9 +76,9 @@ class Table:
             stream = arguments.stream(stream)
         if priority is not None:
             priority = arguments.priority(priority, backing.layout.alpha, backing.where)
-        id = backing.ring.add(step, stream, priority, evict) if isinstance(step, dict) else None
+        id = backing.native.add(step, stream, priority, evict) if isinstance(step, dict) else None
         if id is None:
-            return add_cleaned(backing, step, lambda columns: backing.ring.add(columns, stream, priority, evict))
+            return add_cleaned(backing, step, lambda columns: backing.native.add(columns, stream, priority, evict))
         return id
 
     def add_batch(self, steps: Step, *, streams: Any = None, mask: Any = None, priorities: Any = None) -> Array:
@@ -93,7 +93,7 @@ class Table:
 
     def end_episode(self, stream: Any = 0) -> None:
         """Finishes the stream's episode at its newest step, if it has one running."""
-        self._writable().ring.end(arguments.stream(stream), cut=False)
+        self._writable().native.end(arguments.stream(stream), cut=False)
 
     def update(self, ids: Any, values: Step) -> int:
         """Writes back mutable fields, for ids of any shape. Returns how many ids were evicted or -1."""
@@ -108,7 +108,7 @@ class Table:
         ids = self._issued(self._own(ids_or_batch)._anchors() if isinstance(ids_or_batch, Batch) else ids_or_batch)
         if ids.size != len(values):
             raise UsageError(f"{backing.where}: expected {ids.size} priorities, one for each row, got {len(values)}.")
-        return backing.ring.set_priorities(ids, values)
+        return backing.native.set_priorities(ids, values)
 
     def priorities(self, ids: Any) -> Any:
         """The priorities as they were set, in the shape of `ids`. An evicted id raises `KeyError`."""
@@ -116,7 +116,7 @@ class Table:
         arguments.priorities([], backing.layout.alpha, backing.where)
         ids = arguments.ids(self._own(ids)._anchors() if isinstance(ids, Batch) else ids, backing.where)
         values = np.empty(ids.shape)
-        backing.ring.priorities(ids, values)
+        backing.native.priorities(ids, values)
         return values[()]
 
     def discard(self, *, before: int | None = None) -> None:
@@ -124,7 +124,7 @@ class Table:
         backing = self._writable()
         before = 2**62 if before is None else arguments.whole(before, "before", -(2**62))
         with backing.engine.changing:
-            first, next_id = backing.ring.span()
+            first, next_id = backing.native.span()
             if min(before, next_id) > first:
                 reclaim.discard(backing, min(before, next_id))
 
@@ -190,18 +190,18 @@ class Table:
 
     def _cut(self, stream: Any) -> None:
         """Ends the stream for good, without finishing its episode."""
-        self._writable().ring.end(arguments.stream(stream), cut=True)
+        self._writable().native.end(arguments.stream(stream), cut=True)
 
-    def _open(self) -> Backing:
+    def _open(self) -> OpenTable:
         if self._store._closed:
             raise self._store._refusal()
         return self._backing
 
-    def _current(self) -> Backing:
-        self._open().ring.span()
+    def _current(self) -> OpenTable:
+        self._open().native.span()
         return self._backing
 
-    def _writable(self) -> Backing:
+    def _writable(self) -> OpenTable:
         if not self._store._writable:
             raise self._store._refusal()
         return self._backing
@@ -212,7 +212,7 @@ class Table:
             priorities = arguments.priorities(priorities, backing.layout.alpha, backing.where)
 
         def write(values: Any) -> bytearray | None:
-            return backing.ring.add_many(values, keys or [], one, mask, priorities, evict)
+            return backing.native.add_many(values, keys or [], one, mask, priorities, evict)
 
         if (ids := write(steps) if isinstance(steps, dict) and keys != [] else None) is None:
             per_row = {"streams": None if one else keys, "mask": mask, "priorities": priorities}
@@ -228,7 +228,7 @@ class Table:
     def _issued(self, ids: Any) -> Array:
         """Ids to write to. One that this table never gave out is a mistake, not a late write."""
         backing = self._backing
-        clean, next_id = arguments.ids(ids, backing.where), backing.ring.span()[1]
+        clean, next_id = arguments.ids(ids, backing.where), backing.native.span()[1]
         if clean.size and (clean.max() >= next_id or clean.min() < -1):
             wrong = clean.max() if clean.max() >= next_id else clean.min()
             raise Missing(
@@ -240,4 +240,4 @@ class Table:
         if not (ids >= 0).any():
             return len(ids)
         index = self._backing.layout.index
-        return self._backing.ring.update(ids, [index[name] for name in columns], tuple(columns.values()))
+        return self._backing.native.update(ids, [index[name] for name in columns], tuple(columns.values()))

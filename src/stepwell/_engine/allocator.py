@@ -3,7 +3,7 @@
 from stepwell._engine import reclaim
 from stepwell._engine.catalog import Checkpoint
 from stepwell._engine.layout import Tape
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._engine.space import GRAIN, Piece, round_up
 from stepwell._errors import StoreFull, warn
 from stepwell._os.sizes import show_size
@@ -13,7 +13,7 @@ _MAX_EXTENT = 16 << 20
 _SETTLE_AT = 1 << 20
 
 
-class Room:
+class Allocator:
     """One request of an append that has reached the end of a tape.
 
     Args:
@@ -23,44 +23,44 @@ class Room:
         coming: How many steps the append still has to write.
     """
 
-    def __init__(self, backing: Backing, evict: bool, written: Checkpoint, needed: Checkpoint, coming: int) -> None:
-        self._backing, self._engine = backing, backing.engine
+    def __init__(self, table: OpenTable, evict: bool, written: Checkpoint, needed: Checkpoint, coming: int) -> None:
+        self._table, self._engine = table, table.engine
         self._evict, self._written, self._needed, self._coming = evict, written, needed, coming
-        self._published = backing.head()
+        self._published = table.head()
         self._unpublished = written.next - self._published.next
         self._disk = self._engine.catalog.settings.disk
 
     def make(self) -> bool:
         """Returns False to have the steps written so far published first."""
-        backing = self._backing
+        table = self._table
         if self._must_publish():
             return False
-        operations = reclaim.next_seal(backing, self._written.next)
-        if backing.ring.span()[0] > backing.entry.first:
-            trimming, freed = reclaim.trim(backing, 0, writing=bool(self._unpublished))
-            operations = trimming + operations if freed >= max(4096, backing.entry.size // 32) else operations
+        operations = reclaim.next_seal(table, self._written.next)
+        if table.native.span()[0] > table.entry.first:
+            trimming, freed = reclaim.trim(table, 0, writing=bool(self._unpublished))
+            operations = trimming + operations if freed >= max(4096, table.entry.size // 32) else operations
         if operations:
-            self._engine.log.commit(*operations)
-        wishes = backing.ends(self._needed._replace(next=self._written.next + self._coming))
-        for tape, end in backing.ends(self._needed).items():
-            while backing.entry.tape(tape).end < end:
+            self._engine.journal.commit(*operations)
+        wishes = table.ends(self._needed._replace(next=self._written.next + self._coming))
+        for tape, end in table.ends(self._needed).items():
+            while table.entry.tape(tape).end < end:
                 if not self._grow(tape, end, wishes[tape]):
                     return False
         return True
 
     def _may_evict_itself(self) -> bool:
-        return self._evict and self._backing.entry.evictable
+        return self._evict and self._table.entry.evictable
 
     def _must_publish(self) -> bool:
         """Whether the append is too long to be all or nothing: only published steps can be evicted."""
-        capacity, ends = self._backing.entry.capacity, self._backing.ends
+        capacity, ends = self._table.entry.capacity, self._table.ends
         if not self._unpublished or capacity is None:
             return False
         size = sum(ends(self._written).values()) - sum(ends(self._published).values())
         return self._unpublished > capacity or (self._may_evict_itself() and size > self._disk // 32)
 
     def _grow(self, tape: Tape, end: int, wish: int) -> bool:
-        extents = self._backing.entry.tape(tape)
+        extents = self._table.entry.tape(tape)
         # Small tapes grow by half, large ones by 3%, so little is allocated and unused.
         usual = max(extents.size // 32, min(extents.end // 2, 128 << 10), 512, wish - extents.end)
         need = round_up(end - extents.end)
@@ -75,13 +75,13 @@ class Room:
                 return False
             raise self._full()
         self._engine.files.allocate(*piece, reserve=self._engine.reserves)
-        self._engine.log.commit(["grow", self._backing.slot, tape, *piece])
+        self._engine.journal.commit(["grow", self._table.table_id, tape, *piece])
         return True
 
     def _find(self, want: int, least: int, after: int) -> Piece | None:
         """A free piece of at least `least` bytes. Smaller ones would splinter the file."""
         space = self._engine.catalog.space
-        limit = max(self._engine.log.data_limit(), space.length)
+        limit = max(self._engine.journal.data_limit(), space.length)
         pieces = [piece for piece in space.free if piece[0] < space.used_length()]
         pieces.append((space.used_length(), limit - space.used_length()))
         fitting = [piece for piece in pieces if piece[1] >= max(least, GRAIN)]
@@ -92,7 +92,9 @@ class Room:
 
     def _squeeze(self, need: int, want: int, after: int) -> Piece | None:
         """The budget is reached: frees what is dead or unused, and evicts only if that is too little."""
-        tables = [self._engine.backing(slot) for slot, entry in self._engine.catalog.entries.items() if entry.tapes]
+        tables = [
+            self._engine.table(table_id) for table_id, entry in self._engine.catalog.entries.items() if entry.tapes
+        ]
         victims = [table for table in tables if self._evict and table.entry.evictable]
         self._reclaim(tables, self._disk // 16 if victims else 0)
         enough = self._available() + sum(table.entry.size for table in victims) >= self._shortfall()
@@ -107,58 +109,58 @@ class Room:
         spare = (self._available() - self._shortfall()) // 8 // GRAIN * GRAIN
         return self._find(min(want, need + spare), need, after) or self._find(need, GRAIN, after)
 
-    def _reclaim(self, tables: list[Backing], least_unused: int) -> None:
+    def _reclaim(self, tables: list[OpenTable], least_unused: int) -> None:
         """Frees evicted steps' space, and the tapes' unused ends if those come to `least_unused`."""
-        trims = [self._trim(table, 0) for table in tables if table.ring.span()[0] > table.entry.first]
+        trims = [self._trim(table, 0) for table in tables if table.native.span()[0] > table.entry.first]
         self._commit([trim for trim in trims if trim[1]])
-        shrinks = [reclaim.shrink(table, self._needed if table is self._backing else table.head()) for table in tables]
+        shrinks = [reclaim.shrink(table, self._needed if table is self._table else table.head()) for table in tables]
         if sum(freed for _, freed in shrinks) >= least_unused:
             self._commit(shrinks)
         reclaim.settle(self._engine)
 
-    def _evict_some(self, victims: list[Backing]) -> None:
+    def _evict_some(self, victims: list[OpenTable]) -> None:
         victim = max(victims, key=lambda table: table.entry.size)
-        first, next_id = victim.ring.span()
+        first, next_id = victim.native.span()
         first = min((seal.id for seal in victim.entry.seals if first < seal.id < next_id), default=next_id)
         if first == next_id:
             victims.remove(victim)
-        if not self._engine.warned and len(range(*victim.ring.span())):
+        if not self._engine.warned and len(range(*victim.native.span())):
             self._engine.warned = True
             warn(
                 f"store {self._engine.files.path!r} has reached disk={show_size(self._disk)!r}: about "
-                f"{len(range(*victim.ring.span())):,} steps of {victim.where} fit, not its capacity of "
+                f"{len(range(*victim.native.span())):,} steps of {victim.where} fit, not its capacity of "
                 f"{victim.entry.capacity:,}. The oldest steps are evicted from now on."
             )
         self._commit([self._trim(victim, first)])
         if self._available() + self._engine.catalog.space.pending_bytes >= self._disk // 128 or not victims:
             reclaim.settle(self._engine)
 
-    def _trim(self, table: Backing, first: int) -> tuple[list[object], int]:
-        return reclaim.trim(table, first, writing=table is self._backing and bool(self._unpublished))
+    def _trim(self, table: OpenTable, first: int) -> tuple[list[object], int]:
+        return reclaim.trim(table, first, writing=table is self._table and bool(self._unpublished))
 
     def _commit(self, changes: list[tuple[list[object], int]]) -> None:
         for start in range(0, len(changes), 100):
             if record := [operation for operations, _ in changes[start : start + 100] for operation in operations]:
-                self._engine.log.commit(*record)
+                self._engine.journal.commit(*record)
 
     def _available(self) -> int:
         space = self._engine.catalog.space
-        return space.free_bytes + max(0, self._engine.log.data_limit() - space.length)
+        return space.free_bytes + max(0, self._engine.journal.data_limit() - space.length)
 
     def _shortfall(self) -> int:
         """The least that the append still needs: the next step, and the rows of all if it is all or nothing."""
-        whole = self._backing.entry.capacity is None
+        whole = self._table.entry.capacity is None
         head = self._needed._replace(next=self._written.next + (self._coming if whole else 1))
-        return sum(max(0, end - self._backing.entry.tape(tape).end) for tape, end in self._backing.ends(head).items())
+        return sum(max(0, end - self._table.entry.tape(tape).end) for tape, end in self._table.ends(head).items())
 
     def _full(self) -> StoreFull:
-        backing = self._backing
+        table = self._table
         why = "only a table with a `capacity` is evicted" if self._evict else "on_full='error'"
-        if backing.entry.notes is not None:
+        if table.entry.notes is not None:
             why = "a drop-in buffer never loses steps to the budget, which STEPWELL_DISK or its `store=` sets"
         least = (self._disk + self._shortfall() - self._available()) * 130 // 128 + 8192
         return StoreFull(
-            f"store {self._engine.files.path!r} is full: {backing.where} holds {len(range(*backing.ring.span())):,} "
+            f"store {self._engine.files.path!r} is full: {table.where} holds {len(range(*table.native.span())):,} "
             f"steps, and disk={self._disk:,} bytes has no room for the next; {why}. The minimum for this call is "
             f"about disk={least:,}. Raise `disk`, or discard steps."
         )

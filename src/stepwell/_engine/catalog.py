@@ -110,18 +110,18 @@ class Settings:
 class Catalog:
     def __init__(self) -> None:
         self.settings = Settings()
-        self.entries: dict[int, Entry] = {}  # by slot, in order of creation
-        self.slots: dict[str, int] = {}
-        self.slot_count = 0
+        self.entries: dict[int, Entry] = {}  # by table_id, in order of creation
+        self.ids_by_name: dict[str, int] = {}
+        self.id_count = 0
         self.space = Space()
 
-    def free_slot(self) -> int:
-        if len(self.entries) == self.slot_count:
-            return self.slot_count
-        return next(slot for slot in range(self.slot_count) if slot not in self.entries)
+    def free_id(self) -> int:
+        if len(self.entries) == self.id_count:
+            return self.id_count
+        return next(table_id for table_id in range(self.id_count) if table_id not in self.entries)
 
     def apply(self, record: Record) -> set[int]:
-        """Returns the slots that changed. What doesn't make sense raises some built-in error."""
+        """Returns the table_ids that changed. What doesn't make sense raises some built-in error."""
         for name, *arguments in record:
             _OPERATIONS[name](self, *arguments)
         return {operation[1] for operation in record if operation[0] not in ("store", "space", "settle")}
@@ -130,7 +130,7 @@ class Catalog:
         yield [["store", dataclasses.asdict(self.settings)]]
         entries = list(self.entries.items())
         for start in range(0, len(entries), 100):
-            yield [["table", slot, entry.dump()] for slot, entry in entries[start : start + 100]]
+            yield [["table", table_id, entry.dump()] for table_id, entry in entries[start : start + 100]]
         yield [["space", self.space.length]]
 
     def _store(self, values: dict[str, Any]) -> None:
@@ -144,40 +144,40 @@ class Catalog:
     def _settle(self) -> None:
         self.space.settle()
 
-    def _table(self, slot: int, values: dict[str, Any]) -> None:
+    def _table(self, table_id: int, values: dict[str, Any]) -> None:
         entry = Entry(values["name"], values["uid"])
         entry.set(values)
-        if slot in self.entries or entry.name in self.slots or _number(slot) >= _native.MAX_TABLES:
+        if table_id in self.entries or entry.name in self.ids_by_name or _number(table_id) >= _native.MAX_TABLES:
             raise ValueError("a table is there twice")
-        self.entries[slot], self.slots[entry.name] = entry, slot
-        self.slot_count = max(self.slot_count, slot + 1)
+        self.entries[table_id], self.ids_by_name[entry.name] = entry, table_id
+        self.id_count = max(self.id_count, table_id + 1)
 
-    def _set(self, slot: int, values: dict[str, Any]) -> None:
+    def _set(self, table_id: int, values: dict[str, Any]) -> None:
         if values.keys() & {"name", "tapes"}:
             raise ValueError("a table's name and tapes can't be set")
-        self.entries[slot].set(values)
+        self.entries[table_id].set(values)
 
-    def _rename(self, slot: int, name: str) -> None:
-        if name in self.slots:
+    def _rename(self, table_id: int, name: str) -> None:
+        if name in self.ids_by_name:
             raise ValueError("a table is there twice")
-        entry = self.entries[slot]
-        del self.slots[entry.name]
-        entry.name, self.slots[name] = sys.intern(name), slot
+        entry = self.entries[table_id]
+        del self.ids_by_name[entry.name]
+        entry.name, self.ids_by_name[name] = sys.intern(name), table_id
 
-    def _seal(self, slot: int, *seal: int) -> None:
-        self.entries[slot].seals.append(Seal(*map(_number, seal)))
+    def _seal(self, table_id: int, *seal: int) -> None:
+        self.entries[table_id].seals.append(Seal(*map(_number, seal)))
 
-    def _grow(self, slot: int, tape: int, offset: int, size: int) -> None:
+    def _grow(self, table_id: int, tape: int, offset: int, size: int) -> None:
         self.space.take(_number(offset), _number(size))
-        self.entries[slot].tapes.setdefault(Tape(tape).value, Extents()).grow(offset, size)
+        self.entries[table_id].tapes.setdefault(Tape(tape).value, Extents()).grow(offset, size)
 
-    def _keep(self, slot: int, tape: int, start: int, end: int) -> None:
-        extents = self.entries[slot].tapes.setdefault(Tape(tape).value, Extents())
+    def _keep(self, table_id: int, tape: int, start: int, end: int) -> None:
+        extents = self.entries[table_id].tapes.setdefault(Tape(tape).value, Extents())
         self.space.pending += extents.keep(_number(start), _number(end))
 
-    def _drop(self, slot: int) -> None:
-        entry = self.entries.pop(slot)
-        del self.slots[entry.name]
+    def _drop(self, table_id: int) -> None:
+        entry = self.entries.pop(table_id)
+        del self.ids_by_name[entry.name]
         self.space.pending += [piece for extents in entry.tapes.values() for piece in extents.pieces()]
 
 

@@ -8,14 +8,14 @@ from stepwell._engine import durability, reclaim, tables
 from stepwell._engine.catalog import Catalog, Checkpoint, random_number
 from stepwell._engine.engine import Engine
 from stepwell._engine.layout import Tape, layout_of
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._engine.space import Piece, round_up
 from stepwell._errors import StoreFull
 
 _CHUNK = 256 << 10
 
 
-class Image(NamedTuple):
+class EncodedTable(NamedTuple):
     """What a table is, apart from its bytes. Those are the `tapes` one after the other."""
 
     values: dict[str, Any]  # of its catalog entry, as plain lists and numbers
@@ -23,11 +23,11 @@ class Image(NamedTuple):
     flushes: int  # of its store: no mutable field has a later stamp
 
 
-def describe(backing: Backing) -> Image:
-    backing.ring.settle(priorities=True)
-    head, model = backing.head(), Catalog()
-    model.apply([["table", backing.slot, backing.entry.dump()], *reclaim.trim(backing, 0)[0]])
-    entry, ends = model.entries[backing.slot], backing.ends(head)
+def describe(table: OpenTable) -> EncodedTable:
+    table.native.settle(priorities=True)
+    head, model = table.head(), Catalog()
+    model.apply([["table", table.table_id, table.entry.dump()], *reclaim.trim(table, 0)[0]])
+    entry, ends = model.entries[table.table_id], table.ends(head)
     tapes = [
         (tape, extents.start, max(0, min(round_up(ends.get(Tape(tape), 0)), extents.end) - extents.start))
         for tape, extents in entry.tapes.items()
@@ -35,42 +35,42 @@ def describe(backing: Backing) -> Image:
     # Rows of a refused append may lie just past the head, and be copied with it.
     entry.salts = entry.salted(head.next)
     plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
-    return Image(entry.dump() | plain, tapes, backing.engine.catalog.settings.flushes + 1)
+    return EncodedTable(entry.dump() | plain, tapes, table.engine.catalog.settings.flushes + 1)
 
 
-def read(backing: Backing, image: Image) -> Iterator[bytes]:
+def read(table: OpenTable, description: EncodedTable) -> Iterator[bytes]:
     buffer = memoryview(bytearray(_CHUNK))
-    for tape, start, size in image.tapes:
+    for tape, start, size in description.tapes:
         for done in range(0, size, _CHUNK):
-            backing.ring.read(tape, start + done, part := buffer[: size - done])
+            table.native.read(tape, start + done, part := buffer[: size - done])
             yield bytes(part)
 
 
-def write(engine: Engine, image: Image, chunks: Iterable[bytes], **more: Any) -> int:
-    """Makes a new table, and returns its slot. One record names it, once all of its bytes are durable."""
-    values = {**image.values, **more, "uid": random_number(7)}
-    values["tapes"] = [[tape, start] for tape, start, _ in image.tapes]
+def write(engine: Engine, description: EncodedTable, chunks: Iterable[bytes], **more: Any) -> int:
+    """Makes a new table, and returns its table_id. One record names it, once all of its bytes are durable."""
+    values = {**description.values, **more, "uid": random_number(7)}
+    values["tapes"] = [[tape, start] for tape, start, _ in description.tapes]
     engine.require_ram(layout_of(values["fields"], values["alpha"]), f"table {values['name']!r}")
-    slot = tables.vacant_slot(engine)
-    places = _place(engine, image)
+    table_id = tables.vacant_id(engine)
+    places = _place(engine, description)
     for _, offset, size in places:
         engine.files.allocate(offset, size, reserve=engine.reserves)
     _fill(engine, [(offset, size) for _, offset, size in places], iter(chunks))
-    durability.flush_and_count(engine, image.flushes)
-    engine.volume.restore(slot, Checkpoint(*values["flushed"]))
-    engine.log.commit(["table", slot, values], *(["grow", slot, *place] for place in places))
-    return slot
+    durability.flush_and_count(engine, description.flushes)
+    engine.session.restore(table_id, Checkpoint(*values["flushed"]))
+    engine.journal.commit(["table", table_id, values], *(["grow", table_id, *place] for place in places))
+    return table_id
 
 
-def _place(engine: Engine, image: Image) -> list[tuple[int, int, int]]:
+def _place(engine: Engine, description: EncodedTable) -> list[tuple[int, int, int]]:
     """A tape, an offset and a size for each piece of free space that it will take."""
     reclaim.settle(engine)
     space, places = engine.catalog.space, []
     used = space.used_length()
     free = [piece for piece in space.free if piece[0] < used]
-    free = [*free, (used, max(engine.log.data_limit(), space.length) - used)][::-1]
-    _require(engine, sum(size for _, _, size in image.tapes), sum(size for _, size in free))
-    for tape, _, left in image.tapes:
+    free = [*free, (used, max(engine.journal.data_limit(), space.length) - used)][::-1]
+    _require(engine, sum(size for _, _, size in description.tapes), sum(size for _, size in free))
+    for tape, _, left in description.tapes:
         while left:
             offset, size = free.pop()
             places.append((tape, offset, taken := min(size, left)))

@@ -44,29 +44,29 @@ def _write(files: Files, end: Position, data: bytearray) -> None:
     files.sync(files.catalog(end.generation))
 
 
-class Log:
+class Journal:
     """`changed` is told which tables to look at again, or None for all."""
 
-    def __init__(self, files: Files, volume: _native.Volume, changed: Callable[[set[int] | None], None]) -> None:
-        self._files, self._volume, self._changed = files, volume, changed
+    def __init__(self, files: Files, session: _native.Session, changed: Callable[[set[int] | None], None]) -> None:
+        self._files, self._session, self._changed = files, session, changed
         self.catalog = Catalog()
         self.at = Position()
         # False while records are being applied: an interrupt or a fork then leaves the catalog half made.
         self._whole = False
 
     def refresh(self) -> None:
-        word = self._volume.get(Word.JOURNAL)
+        word = self._session.get(Word.JOURNAL)
         generation, end = divmod(word, 2**32)
         if self._whole and generation == self.at.generation:
             self._whole = False
-            slots: set[int] | None
-            self.at, slots = self._replay(self.catalog, self.at, end)
+            table_ids: set[int] | None
+            self.at, table_ids = self._replay(self.catalog, self.at, end)
         else:
             self._whole = False
-            (self.catalog, self.at), slots = self._load(generation % 2, end), None
+            (self.catalog, self.at), table_ids = self._load(generation % 2, end), None
         if self.at.word != word:
             raise damaged(self._files.path, "its catalog ends too soon")
-        self._publish_locally(slots)
+        self._publish_locally(table_ids)
 
     def load_newest(self) -> bool:
         """For a store's only user: goes by the files, since the heads may be from before a crash.
@@ -85,10 +85,10 @@ class Log:
 
     def adopt(self) -> None:
         """Makes what `load_newest` found the store's catalog."""
-        if self._volume.get(Word.JOURNAL) != self.at.word or self._volume.get(Word.DURABLE) > self.at.word:
-            self._volume.set(Word.DURABLE_INVERSE, self._volume.get(Word.DURABLE))
-            self._volume.set(Word.JOURNAL, self.at.word)
-        self._volume.set(Word.KEPT, self.at.word)
+        if self._session.get(Word.JOURNAL) != self.at.word or self._session.get(Word.DURABLE) > self.at.word:
+            self._session.set(Word.DURABLE_INVERSE, self._session.get(Word.DURABLE))
+            self._session.set(Word.JOURNAL, self.at.word)
+        self._session.set(Word.KEPT, self.at.word)
         self._publish_locally(None)
 
     def renew(self) -> None:
@@ -103,28 +103,28 @@ class Log:
         at = self.at if self._files.frozen else self._append(record, sync, urgent)
         self._whole = False
         if any(operation[0] in ("keep", "drop") for operation in record):
-            self._volume.set(Word.FREES, (self._volume.get(Word.FREES) + 1) & _ALL_ONES)
+            self._session.set(Word.FREES, (self._session.get(Word.FREES) + 1) & _ALL_ONES)
         self._announce(at)
         if sync:
             self._note_durable()
         self._publish_locally(self.catalog.apply(record))
 
     def sync(self) -> None:
-        if self._volume.get(Word.UNSURE):
+        if self._session.get(Word.UNSURE):
             return self.compact()
         # A failed sync leaves its pages marked clean, so that a later one would skip them.
-        self._volume.set(Word.UNSURE, 1)
+        self._session.set(Word.UNSURE, 1)
         self._files.sync(self._files.catalog(self.at.generation))
-        self._volume.set(Word.UNSURE, 0)
+        self._session.set(Word.UNSURE, 0)
         self._note_durable()
 
     def is_durable(self) -> bool:
-        return self._volume.get(Word.DURABLE) == self.at.word and not self._volume.get(Word.UNSURE)
+        return self._session.get(Word.DURABLE) == self.at.word and not self._session.get(Word.UNSURE)
 
     def compact(self) -> None:
         data, at = records.encode_generation(self.at.generation + 1, self.catalog.dump())
         self._extend(len(data))
-        self._volume.set(Word.UNSURE, 1)
+        self._session.set(Word.UNSURE, 1)
         _write(self._files, at, data)
         self._whole = False
         self._announce(at)
@@ -145,8 +145,8 @@ class Log:
         catalogs = sum(max(self._files.size(self._files.catalog(i)), 3 * self.at.start + (44 << 10)) for i in (0, 1))
         return (disk - disk // 128 - catalogs - self._files.size(self._files.heads) - 4 * PAGE) // PAGE * PAGE
 
-    def make_room_for_head(self, slot: int) -> None:
-        size, needed = self._files.size(self._files.heads), heads_size(slot + 1)
+    def make_room_for_head(self, table_id: int) -> None:
+        size, needed = self._files.size(self._files.heads), heads_size(table_id + 1)
         # The catalog's files may have grown into the budget already, and then have that room inside.
         wanted = self.at.start * 3 // 2 + 5 * PAGE
         growth = sum(max(0, wanted - self._files.size(self._files.catalog(index))) for index in (0, 1))
@@ -156,14 +156,14 @@ class Log:
             self._files.write(self._files.heads, size, bytes(needed - size))
 
     def _append(self, record: Record, sync: bool, urgent: bool) -> Position:
-        if self._volume.get(Word.UNSURE) or self.at.offset > self.at.start * 3 // 2 + (24 << 10):
+        if self._session.get(Word.UNSURE) or self.at.offset > self.at.start * 3 // 2 + (24 << 10):
             try:
                 self.compact()
             except StoreFull:
-                if not urgent or self._volume.get(Word.UNSURE):
+                if not urgent or self._session.get(Word.UNSURE):
                     raise
         # Should the disk destroy the page that it is writing, no durable record goes with it.
-        offset = round_up(self.at.offset, PAGE) if self._volume.get(Word.KEPT) == self.at.word else self.at.offset
+        offset = round_up(self.at.offset, PAGE) if self._session.get(Word.KEPT) == self.at.word else self.at.offset
         data, at = records.encode(dataclasses.replace(self.at, offset=offset), record)
         fd = self._files.catalog(at.generation)
         try:
@@ -173,15 +173,15 @@ class Log:
                 raise
             self.compact()
             return self._append(record, sync, urgent)
-        self._volume.set(Word.UNSURE, 1)
+        self._session.set(Word.UNSURE, 1)
         self._files.write(fd, offset, data)
         if sync:
             self._files.sync(fd)
         return at
 
     def _announce(self, at: Position) -> None:
-        self._volume.set(Word.JOURNAL, at.word)
-        self._volume.set(Word.UNSURE, 0)
+        self._session.set(Word.JOURNAL, at.word)
+        self._session.set(Word.UNSURE, 0)
         self.at = at
 
     def _extend(self, length: int) -> None:
@@ -204,31 +204,31 @@ class Log:
         return catalog, self._replay(catalog, start, end)[0] if start else Position()
 
     def _replay(self, catalog: Catalog, at: Position, end: int | None) -> tuple[Position, set[int]]:
-        slots: set[int] = set()
+        table_ids: set[int] = set()
         try:
             for record, after in records.read(self._files, at, end):
-                slots |= catalog.apply(record)
+                table_ids |= catalog.apply(record)
                 at = after
         except _NONSENSE as error:
             raise damaged(self._files.path, f"its catalog makes no sense ({error!r:.80})") from error
-        return at, slots
+        return at, table_ids
 
-    def _publish_locally(self, slots: set[int] | None) -> None:
-        self._changed(slots)
+    def _publish_locally(self, table_ids: set[int] | None) -> None:
+        self._changed(table_ids)
         self._whole = True
-        self._volume.caught_up(self.at.word, self.catalog.settings.flushes % (2**32 - 1))
+        self._session.caught_up(self.at.word, self.catalog.settings.flushes % (2**32 - 1))
 
     def _note_durable(self) -> None:
-        self._volume.set(Word.KEPT, self.at.word)
-        self._volume.set(Word.DURABLE, self.at.word)
-        self._volume.set(Word.DURABLE_INVERSE, self.at.word ^ _ALL_ONES)
+        self._session.set(Word.KEPT, self.at.word)
+        self._session.set(Word.DURABLE, self.at.word)
+        self._session.set(Word.DURABLE_INVERSE, self.at.word ^ _ALL_ONES)
 
     def _stored_word(self, word: Word) -> int:
         return int.from_bytes(self._files.read(self._files.heads, 8 * word, 8), "little")
 
 
-def heads_size(slots: int) -> int:
-    return round_up((slots + 1) * 128, PAGE)
+def heads_size(table_ids: int) -> int:
+    return round_up((table_ids + 1) * 128, PAGE)
 
 
 def _catalog_full(files: Files, catalog: Catalog) -> StoreFull:

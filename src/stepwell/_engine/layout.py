@@ -14,7 +14,7 @@ from stepwell._schema.field import Field, dtype_name, fixed_size, is_ragged, is_
 ROW_HEADER = 24
 LINK = 4
 REF_SIZE = 14
-SLOT_HEADER = 8
+VERSION_HEADER = 8
 REDO_HEADER = 16
 EPISODE_SIZE = 16
 NODE_SIZE = 16
@@ -64,7 +64,7 @@ class Layout:
         # The tapes that are addressed by id: an item's size, and how many ids share one.
         self.by_id = {Tape.ROWS: (self.width, 1)}
         if self._state:
-            self.by_id[Tape.STATE] = (2 * self.slot_size, 1)
+            self.by_id[Tape.STATE] = (2 * self.version_size, 1)
         if alpha is not None:
             self.by_id |= {Tape.PRIORITIES: (8, 1), Tape.MASSES: (8, 1)}
             self.by_id |= {Tape(Tape.MASSES + level): (NODE_SIZE, FAN**level) for level in (1, 2, 3)}
@@ -72,7 +72,7 @@ class Layout:
     @property
     def working_bytes(self) -> int:
         """The scratch space that writing and reading a step can take."""
-        return 8 * self.largest_framed + 6 * self.width + 8 * self.slot_size
+        return 8 * self.largest_framed + 6 * self.width + 8 * self.version_size
 
     @property
     def on_blobs(self) -> list[str]:
@@ -82,7 +82,7 @@ class Layout:
         return [name for name in large if name not in self.pairs.values()] or carried[:1]
 
     def fixed_cost(self, name: str) -> int:
-        """What a field takes in each step's row or slots."""
+        """What a field takes in each step's row or versions."""
         size = fixed_size(self.fields[name])
         return {_Kind.INLINE: size, _Kind.MUTABLE: 2 * size, _Kind.CARRIED: 0}.get(self._kinds[name], REF_SIZE)
 
@@ -118,17 +118,17 @@ class Layout:
             self.width += sizes[name]
         for name, kind in self._kinds.items():
             if kind == _Kind.MUTABLE:
-                self._offsets[name] = SLOT_HEADER + self._state
+                self._offsets[name] = VERSION_HEADER + self._state
                 self._state += max(sizes[name], 1)
             elif name not in self._offsets:
                 self._offsets[name] = self.width
                 self.width += sizes[name] if kind == _Kind.INLINE else REF_SIZE
         if _Kind.RAGGED in self._kinds.values():
             self.ragged_total, self.width = self.width, self.width + 8
-        self.slot_size = SLOT_HEADER + self._state if self._state else 0
+        self.version_size = VERSION_HEADER + self._state if self._state else 0
         self.largest_framed = max((sizes[name] for name in sizes if self._kinds[name] == _Kind.FRAMED), default=0)
 
-    def _build(self) -> _native.Layout:
+    def _build(self) -> _native.NativeLayout:
         specs = [
             (
                 tuple(map(sys.intern, name.split("/"))),
@@ -147,7 +147,7 @@ class Layout:
             if name in self.pairs or (kind in (_Kind.FRAMED, _Kind.RAGGED) and name not in self.pairs.values())
         ]
         terminated, truncated = (self.index[name] if self.is_flag(name) else -1 for name in ("terminated", "truncated"))
-        return _native.Layout(
+        return _native.NativeLayout(
             specs,
             channels,
             width=self.width,

@@ -1,4 +1,4 @@
-"""One table in one process: its catalog entry, its layout and its native ring."""
+"""One table in one process: its catalog entry, its layout and its native side."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from stepwell._schema.convert import Array
 if TYPE_CHECKING:
     from stepwell._engine.engine import Engine
 
-# The columns of `Backing.headers`.
+# The columns of `OpenTable.headers`.
 BACK, T, EPISODE, FLAGS = range(4)
 
 
-class Backing:
-    """Apart from `ring` and `layout`, it is for use under the lock."""
+class OpenTable:
+    """Apart from `native` and `layout`, it is for use under the lock."""
 
-    __slots__ = ("engine", "entry", "layout", "ring", "sampling", "slot", "where")
+    __slots__ = ("engine", "entry", "layout", "native", "sampling", "table_id", "where")
 
-    def __init__(self, engine: Engine, slot: int, entry: Entry) -> None:
-        self.engine, self.slot, self.entry = engine, slot, entry
+    def __init__(self, engine: Engine, table_id: int, entry: Entry) -> None:
+        self.engine, self.table_id, self.entry = engine, table_id, entry
         self.where = f"table {entry.name!r}"
         self.layout = layout_of(entry.fields, entry.alpha)
-        self.ring = _native.Ring(engine.volume, slot, entry.name, self.layout.native)
+        self.native = _native.NativeTable(engine.session, table_id, entry.name, self.layout.native)
         self.sampling: Any = None  # what the sampling layer keeps about this table
         self._check_entry()
         self.follow(entry)
@@ -50,9 +50,9 @@ class Backing:
         """Takes on what the catalog now says."""
         self.entry = entry
         if (layout := layout_of(entry.fields, entry.alpha)) is not self.layout:
-            self.ring.define(layout.native)
+            self.native.define(layout.native)
             self.layout = layout
-        self.ring.remap(
+        self.native.remap(
             [entry.tapes[tape].numbers if tape in entry.tapes else None for tape in range(len(Tape))],
             first=entry.first,
             capacity=entry.capacity or 0,
@@ -65,7 +65,7 @@ class Backing:
 
     @property
     def redo_size(self) -> int:
-        return self.layout.slot_size and REDO_HEADER + self.layout.slot_size
+        return self.layout.version_size and REDO_HEADER + self.layout.version_size
 
     def room(self) -> int:
         """The first id that some tape has no place for."""
@@ -75,7 +75,7 @@ class Backing:
         return min((self.entry.tape(tape).end // size + 1) * ids - 1 for tape, (size, ids) in tapes)
 
     def head(self) -> Checkpoint:
-        return Checkpoint(*self.engine.volume.checkpoint(self.slot))
+        return Checkpoint(*self.engine.session.checkpoint(self.table_id))
 
     def ends(self, head: Checkpoint) -> dict[Tape, int]:
         """How far each tape is in use when the head stands there."""
@@ -84,19 +84,19 @@ class Backing:
 
     def number(self, tape: Tape, at: int) -> int:
         raw = bytearray(8)
-        self.ring.read(tape, at, raw)
+        self.native.read(tape, at, raw)
         return int.from_bytes(raw, "little")
 
     def headers(self, start: int, stop: int) -> Array:
         rows = np.empty((stop - start, 4), np.int64)
-        self.ring.headers(start, rows)
+        self.native.headers(start, rows)
         return rows
 
     def links(self, start: int, stop: int) -> Array:
         """How many ids later each step's stream goes on, or 0. A killed writer can leave one that leads nowhere."""
         words = np.empty(stop - start, "<i4")
         for row, id in enumerate(range(start, stop)):
-            self.ring.read(Tape.ROWS, id * self.layout.width + LINK, words[row : row + 1])
+            self.native.read(Tape.ROWS, id * self.layout.width + LINK, words[row : row + 1])
         return words.clip(0)
 
     def first_episode(self, first: int) -> int:

@@ -33,19 +33,19 @@ def open_engine(files: Files, options: Options) -> tuple[Engine, int]:
         engine = Engine(files, options.ram or default_ram())
         try:
             files.sign_gate()
-            if files.frozen or engine.volume.alone():
+            if files.frozen or engine.session.alone():
                 _take_over(engine, options)
-            elif engine.volume.get(Word.BOOT) != durability.identity(files)[0]:
+            elif engine.session.get(Word.BOOT) != durability.identity(files)[0]:
                 raise FileError(
                     f"store {files.path!r} is open on another host. One host at a time can use a store.", errno.EBUSY
                 )
             if not options.readonly:
                 begin_writing(engine, options.disk)
             with engine.locked:
-                ticket = engine.volume.get(Word.TICKETS)
-                engine.volume.set(Word.TICKETS, ticket + 1)
+                ticket = engine.session.get(Word.TICKETS)
+                engine.session.set(Word.TICKETS, ticket + 1)
         except BaseException:
-            engine.volume.close()
+            engine.session.close()
             raise
     return engine, ticket
 
@@ -60,17 +60,17 @@ def begin_writing(engine: Engine, disk: int | None) -> None:
             _check_disk(engine, disk)
         engine.sampler = engine.sampler or settings.sampler
         values = {"dirty": True, "runs": settings.runs + 1, "sampler": None, "disk": disk or settings.disk}
-        engine.log.commit(["store", values], sync=True, urgent=True)
+        engine.journal.commit(["store", values], sync=True, urgent=True)
 
 
 def close_engine(engine: Engine) -> None:
     """The last user to leave marks the store as whole, if it is allowed to write."""
     try:
         if not engine.files.frozen and not engine.files.temporary:
-            engine.volume.part_from_children()
+            engine.session.part_from_children()
             with engine.files.gate():
                 engine.files.sign_gate()
-                if engine.volume.alone():
+                if engine.session.alone():
                     durability.flush(engine, closing=True)
                 # Leaving inside the gate: of two that close at once, the second then finds itself alone.
                 engine.close()
@@ -86,35 +86,35 @@ def _start(files: Files, options: Options) -> None:
 
 def _take_over(engine: Engine, options: Options) -> None:
     """Nobody else has the store open, so nothing in the heads file can be taken on trust."""
-    files, log, volume = engine.files, engine.log, engine.volume
-    if not log.load_newest():
+    files, journal, session = engine.files, engine.journal, engine.session
+    if not journal.load_newest():
         problem = "its catalog has lost its newest records"
         if not options.salvage:
             raise damaged(files.path, problem)
         engine.salvaged.append(f"{problem}, and with them any steps and tables that only they named")
-        log.catalog.settings.dirty = True
+        journal.catalog.settings.dirty = True
     engine.salvaged += ["its header was rewritten"] * files.salvaged
     _check_length(engine, options)
-    if volume.get(Word.BOOT) != durability.identity(files)[0]:
-        volume.set(Word.SYNC_FAILED, 0)
-    in_step = volume.get(Word.JOURNAL) == log.at.word
-    if (size := files.size(files.heads)) < heads_size(log.catalog.slot_count) and not files.frozen:
-        files.write(files.heads, size, bytes(heads_size(log.catalog.slot_count) - size))
-    log.adopt()
+    if session.get(Word.BOOT) != durability.identity(files)[0]:
+        session.set(Word.SYNC_FAILED, 0)
+    in_step = session.get(Word.JOURNAL) == journal.at.word
+    if (size := files.size(files.heads)) < heads_size(journal.catalog.id_count) and not files.frozen:
+        files.write(files.heads, size, bytes(heads_size(journal.catalog.id_count) - size))
+    journal.adopt()
     with engine.changing:
-        if not (log.catalog.settings.dirty and in_step and durability.heads_survived(engine)):
-            volume.set(Word.FILE, 0)
-            if not files.frozen and (log.catalog.settings.dirty or (log.at.flaws and not in_step)):
-                log.renew()
-            if log.catalog.settings.dirty:
+        if not (journal.catalog.settings.dirty and in_step and durability.heads_survived(engine)):
+            session.set(Word.FILE, 0)
+            if not files.frozen and (journal.catalog.settings.dirty or (journal.at.flaws and not in_step)):
+                journal.renew()
+            if journal.catalog.settings.dirty:
                 durability.recover(engine)
             else:
-                for slot, entry in log.catalog.entries.items():
-                    volume.restore(slot, entry.flushed)
-        engine.forget_backings()
-        volume.set(Word.TICKETS, 0)
+                for table_id, entry in journal.catalog.entries.items():
+                    session.restore(table_id, entry.flushed)
+        engine.forget_open_tables()
+        session.set(Word.TICKETS, 0)
         for word, value in zip((Word.BOOT, Word.FILE), durability.identity(files), strict=True):
-            volume.set(word, value)
+            session.set(word, value)
 
 
 def _check_length(engine: Engine, options: Options) -> None:
@@ -134,7 +134,7 @@ def _check_length(engine: Engine, options: Options) -> None:
         with os_errors("extend store", files.path):
             os.ftruncate(files.data, length)
     # A power loss, or a sparse copy such as `cp` makes, leaves holes where blocks were reserved.
-    familiar = (engine.volume.get(Word.BOOT), engine.volume.get(Word.FILE)) == durability.identity(files)
+    familiar = (engine.session.get(Word.BOOT), engine.session.get(Word.FILE)) == durability.identity(files)
     if engine.reserves and (not familiar or os.fstat(files.data).st_blocks * 512 < length):
         for piece in catalog.space.taken():
             files.allocate(*piece, reserve=True)
@@ -143,15 +143,15 @@ def _check_length(engine: Engine, options: Options) -> None:
 def _check_disk(engine: Engine, disk: int) -> None:
     """Makes sure that the store fits a smaller budget. Only its sole user can shorten the file."""
     reclaim.settle(engine)
-    space, alone = engine.catalog.space, engine.volume.alone() and not engine.shared
+    space, alone = engine.catalog.space, engine.session.alone() and not engine.shared
     length = space.used_length() if alone else max(space.length, engine.files.size(engine.files.data))
-    if (short := length - engine.log.data_limit(disk)) > 0:
+    if (short := length - engine.journal.data_limit(disk)) > 0:
         raise UsageError(
             f"store {engine.files.path!r} already takes more than disk={disk:,} bytes. "
             f"The minimum is disk={disk + short * 130 // 128 + 2 * PAGE:,}; a snapshot of it may need less."
         )
     if alone:
         shorter = ["store", {"length": min(length, engine.catalog.settings.length)}]
-        engine.log.commit(["space", length], shorter, sync=True, urgent=True)
+        engine.journal.commit(["space", length], shorter, sync=True, urgent=True)
         with os_errors("shorten store", engine.files.path):
             os.ftruncate(engine.files.data, length)

@@ -16,11 +16,11 @@ def default_ram() -> int:
     return max(MIN_RAM, min(1 << 30, memory_limit() // 4))
 
 
-class Budget:
+class RamBudget:
     """An eighth is for the encoders' cache, a sixteenth for streams, and up to five sixteenths for idle outputs."""
 
-    def __init__(self, ram: int, volume: _native.Volume) -> None:
-        self.ram, self._volume = ram, volume
+    def __init__(self, ram: int, session: _native.Session) -> None:
+        self.ram, self._session = ram, session
         self._charges: dict[object, int] = {}
         self._charged = self._applied = 0
         self._mappable = ram
@@ -32,7 +32,7 @@ class Budget:
 
     @property
     def used(self) -> int:
-        return min(self.ram, _FIXED + self._charged + self._volume.used_memory())
+        return min(self.ram, _FIXED + self._charged + self._session.used_memory())
 
     def lower(self, ram: int) -> None:
         self.ram = min(self.ram, ram)
@@ -71,11 +71,11 @@ class Budget:
         self._applied = self._charged
         flexible = max(0, self._flexible())
         # A second thread for long reads has scratch space of its own.
-        assistant = _FIXED // 2 + self.charged("scratch")
-        assistant *= assistant <= flexible // 8
-        flexible -= assistant
+        helper = _FIXED // 2 + self.charged("scratch")
+        helper *= helper <= flexible // 8
+        flexible -= helper
         outputs = min(flexible, self.ram * 5 // 16)
         mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
-        self._volume.set_limits(
-            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, assistant=bool(assistant)
+        self._session.set_limits(
+            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, helper=bool(helper)
         )

@@ -12,7 +12,7 @@ from stepwell import _native
 from stepwell._engine.catalog import Checkpoint, Seal
 from stepwell._engine.files import PAGE
 from stepwell._engine.layout import EPISODE_SIZE, Tape
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._engine.records import Record
 from stepwell._engine.space import GRAIN, round_up
 
@@ -23,29 +23,29 @@ if TYPE_CHECKING:
 _SHARE = 32
 
 
-def next_seal(backing: Backing, id: int) -> Record:
+def next_seal(table: OpenTable, id: int) -> Record:
     """An operation that moves the floors up for the steps from `id` on, if it is time to."""
-    entry, layout, head = backing.entry, backing.layout, backing.head()
-    last, streams = entry.seals[-1], backing.ring.stream_count()
+    entry, layout, head = table.entry, table.layout, table.head()
+    last, streams = entry.seals[-1], table.native.stream_count()
     rows = head.next - entry.tape(Tape.ROWS).start // layout.width
     blobs = head.blob - entry.tape(Tape.BLOBS).start
     # Each stream should still reach its last row, its chunk and its group of frames.
     row_reach = max(rows // _SHARE, min(rows // 4, 2 * streams))
     blob_reach = max(blobs // _SHARE, min(blobs // 4, (64 << 10) + streams * ((32 << 10) + layout.largest_framed)))
     seal = Seal(id, max(last.row, head.next - row_reach), max(last.blob, head.blob - blob_reach))
-    gained = (seal.row - last.row) * (layout.width + 2 * layout.slot_size) + seal.blob - last.blob
-    least = min(32 << 10, backing.engine.catalog.settings.disk // 128)
-    return [["seal", backing.slot, *seal]] if id > last.id and gained >= max(least, entry.size // 64) else []
+    gained = (seal.row - last.row) * (layout.width + 2 * layout.version_size) + seal.blob - last.blob
+    least = min(32 << 10, table.engine.catalog.settings.disk // 128)
+    return [["seal", table.table_id, *seal]] if id > last.id and gained >= max(least, entry.size // 64) else []
 
 
-def trim(backing: Backing, first: int, writing: bool = False) -> tuple[Record, int]:
+def trim(table: OpenTable, first: int, writing: bool = False) -> tuple[Record, int]:
     """Operations that drop the ids below `first`, and the bytes that they free.
 
     `writing`: the table has unpublished steps, which may refer to what is dropped.
     """
-    entry, layout, head = backing.entry, backing.layout, backing.head()
-    first = max(first, backing.ring.span()[0])
-    episode = backing.first_episode(first)
+    entry, layout, head = table.entry, table.layout, table.head()
+    first = max(first, table.native.span()[0])
+    episode = table.first_episode(first)
     values: dict[str, object] = {"first": first, "episode": episode}
     seal = max((seal for seal in entry.seals if seal.id <= first), default=entry.seals[0])
     if first == head.next and not writing:
@@ -56,24 +56,24 @@ def trim(backing: Backing, first: int, writing: bool = False) -> tuple[Record, i
         starts[Tape.ROWS] = min(first, seal.row) * layout.width
     # The records just before `episode` speed up the episodes that have lost their start.
     starts[Tape.EPISODES] = episode * EPISODE_SIZE - PAGE
-    operations, freed = [["set", backing.slot, values]], 0
+    operations, freed = [["set", table.table_id, values]], 0
     for tape, start in starts.items():
         extents = entry.tape(tape)
         start = min(start // GRAIN * GRAIN, extents.end)
         if start > extents.start:
-            operations.append(["keep", backing.slot, tape, start, extents.end])
+            operations.append(["keep", table.table_id, tape, start, extents.end])
             freed += start - extents.start
     return operations, freed
 
 
-def shrink(backing: Backing, head: Checkpoint) -> tuple[Record, int]:
+def shrink(table: OpenTable, head: Checkpoint) -> tuple[Record, int]:
     """Operations that give back the room beyond that head, and the bytes that they free."""
     operations, freed = [], 0
-    for tape, end in backing.ends(head).items():
-        extents = backing.entry.tape(tape)
+    for tape, end in table.ends(head).items():
+        extents = table.entry.tape(tape)
         end = max(round_up(end), extents.start)
         if end < extents.end:
-            operations.append(["keep", backing.slot, tape, extents.start, end])
+            operations.append(["keep", table.table_id, tape, extents.start, end])
             freed += extents.end - end
     return operations, freed
 
@@ -81,16 +81,16 @@ def shrink(backing: Backing, head: Checkpoint) -> tuple[Record, int]:
 def settle(engine: Engine) -> None:
     """Makes what has been let go available again."""
     if engine.catalog.space.pending:
-        engine.log.sync()
-        engine.log.commit(["settle"], urgent=True)
+        engine.journal.sync()
+        engine.journal.commit(["settle"], urgent=True)
 
 
-def discard(backing: Backing, before: int) -> None:
-    operations, freed = trim(backing, before)
-    backing.engine.log.commit(*operations, urgent=True)
+def discard(table: OpenTable, before: int) -> None:
+    operations, freed = trim(table, before)
+    table.engine.journal.commit(*operations, urgent=True)
     # An on-policy loop discards every rollout, and is better off reusing the blocks.
     if freed >= 256 << 20:
-        return_blocks(backing.engine)
+        return_blocks(table.engine)
 
 
 def return_blocks(engine: Engine) -> None:

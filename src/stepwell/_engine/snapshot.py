@@ -16,7 +16,7 @@ from stepwell._engine.engine import Engine
 from stepwell._engine.files import Files, sync_folder
 from stepwell._engine.journal import write_first_generation
 from stepwell._engine.layout import Tape
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._engine.space import Extents, round_up
 from stepwell._errors import AlreadyExists, os_errors
 from stepwell._os import processes
@@ -37,7 +37,7 @@ class Snapshot:
         self._catalog = Catalog()
 
     def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
-        """`select()` names the slots to copy, and `sampler()` the random state. Both run under the lock."""
+        """`select()` names the table_ids to copy, and `sampler()` the random state. Both run under the lock."""
         unfinished = self._files.path
         try:
             with self._files.opening(True, False, False, lambda: self._copy(engine, select, sampler)):
@@ -58,8 +58,8 @@ class Snapshot:
     def _copy(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
         catalog = self._catalog
         with engine.locked:
-            for slot, source in enumerate(select()):
-                catalog.entries[slot] = self._copy_table(engine.backing(source))
+            for table_id, source in enumerate(select()):
+                catalog.entries[table_id] = self._copy_table(engine.table(source))
             catalog.settings = dataclasses.replace(
                 engine.catalog.settings,
                 dirty=False,
@@ -69,23 +69,23 @@ class Snapshot:
             )
         write_first_generation(self._files, catalog)
 
-    def _copy_table(self, backing: Backing) -> Entry:
-        backing.ring.settle(priorities=True)
-        head = backing.head()
+    def _copy_table(self, table: OpenTable) -> Entry:
+        table.native.settle(priorities=True)
+        head = table.head()
         # The table as it would be with all its dead and unused space given back.
         model = Catalog()
-        model.apply([["table", backing.slot, backing.entry.dump()], *reclaim.trim(backing, 0)[0]])
-        entry = model.entries[backing.slot]
+        model.apply([["table", table.table_id, table.entry.dump()], *reclaim.trim(table, 0)[0]])
+        entry = model.entries[table.table_id]
         # Rows of a refused append may lie just past the head, and be copied with it.
         entry.flushed, entry.salts = head, entry.salted(head.next)
         entry.owner = None
-        ends, buffer = backing.ends(head), memoryview(bytearray(256 << 10))
+        ends, buffer = table.ends(head), memoryview(bytearray(256 << 10))
         for tape, extents in entry.tapes.items():
             start, offset = extents.start, self._catalog.space.length
             end = min(round_up(ends.get(Tape(tape), 0)), extents.end)
             entry.tapes[tape] = Extents((start, offset, end - start) if end > start else (start,))
             for at in range(start, end, len(buffer)):
-                backing.ring.read(tape, at, part := buffer[: end - at])
+                table.native.read(tape, at, part := buffer[: end - at])
                 self._files.write(self._files.data, offset + at - start, part)
             self._catalog.space.length += max(0, end - start)
         return entry

@@ -30,7 +30,7 @@ def steps_at_once(table: Table) -> int:
 def held_still(table: Table, scratch: Path) -> Iterator[Table]:
     """A writer would evict the oldest steps before they are read, so a ring in use is read from a snapshot."""
     engine = table._open().engine
-    if table.capacity is None or engine.volume.alone():
+    if table.capacity is None or engine.session.alone():
         yield table
         return
     with tempfile.TemporaryDirectory(prefix=".stepwell-", dir=scratch) as folder:

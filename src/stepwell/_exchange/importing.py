@@ -45,7 +45,7 @@ class Importer:
             priorities = arguments.priorities(priorities, backing.entry.alpha, self._where)
         if not backing.layout.fields:
             tables.fix_fields(backing, backing.entry.declared, fields)
-            backing.ring.span()
+            backing.native.span()
         streams, ts, ends = places.stream.tolist(), places.t.tolist(), places.end.tolist()
         start = 0
         while start < len(streams):
@@ -75,15 +75,15 @@ class Importer:
         one, first_t = streams[0] == streams[-1], 0 if streams[0] in self._running else t
         self._running.add(streams[0])
         values, keys = tuple(column[rows] for column in columns), streams[:1] if one else streams
-        self._backing.ring.add_many(
+        self._backing.native.add_many(
             values, keys, one, None, None if priorities is None else priorities[rows], False, first_t=first_t
         )
 
     def _end(self, stream: int, end: int) -> None:
         if end & FINISHES_EPISODE:
-            self._backing.ring.end(stream, cut=False)
+            self._backing.native.end(stream, cut=False)
         if end & ENDS_STREAM:
-            self._backing.ring.end(stream, cut=True)
+            self._backing.native.end(stream, cut=True)
             self._running.remove(stream)
 
 
@@ -99,7 +99,7 @@ def new_table(
     with engine.changing:
         _refuse_taken(engine, name)
         _drop_abandoned(engine)
-        slot = tables.create(engine, interim, capacity, declared, alpha, owner=this_process())
+        table_id = tables.create(engine, interim, capacity, declared, alpha, owner=this_process())
     try:
         importer = Importer(store.tables[interim], where)
         yield importer
@@ -107,7 +107,7 @@ def new_table(
         store.flush()
         with engine.changing:
             _refuse_taken(engine, name)
-            engine.log.commit(["rename", slot, name], ["set", slot, {"owner": None}], urgent=True)
+            engine.journal.commit(["rename", table_id, name], ["set", table_id, {"owner": None}], urgent=True)
     finally:
         if interim in store.tables:
             store.drop(interim)
@@ -115,13 +115,13 @@ def new_table(
 
 
 def _refuse_taken(engine: Engine, name: str) -> None:
-    if name in engine.catalog.slots:
+    if name in engine.catalog.ids_by_name:
         message = f"store {engine.files.path!r} has a table {name!r} already. Import under another name."
         raise AlreadyExists(message, errno.EEXIST)
 
 
 def _drop_abandoned(engine: Engine) -> None:
-    for slot, entry in list(engine.catalog.entries.items()):
+    for table_id, entry in list(engine.catalog.entries.items()):
         theirs = entry.name.startswith(_UNFINISHED) and entry.owner != this_process()
-        if theirs and entry.owner and (engine.volume.alone() or has_ended(entry.owner)):
-            tables.drop(engine, slot)
+        if theirs and entry.owner and (engine.session.alone() or has_ended(entry.owner)):
+            tables.drop(engine, table_id)

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwell import _native
 from stepwell._engine.layout import Layout
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._errors import FieldError, UsageError, warn
 from stepwell._os import cgroups, sizes
 from stepwell._read.batch import Batch
@@ -54,27 +54,27 @@ class Selection:
     `transitions` and `sequences` return None if a writer got in the way. Under the tables' locks they never do.
     """
 
-    def __init__(self, backings: Sequence[Backing], query: Query) -> None:
+    def __init__(self, tables: Sequence[OpenTable], query: Query) -> None:
         # Until it has a step, a table's fields can still change.
-        self.empty = {backing for backing in backings if not backing.ring.span()[1]}
-        ready = [backing for backing in backings if backing not in self.empty] or backings[:1]
+        self.empty = {table for table in tables if not table.native.span()[1]}
+        ready = [table for table in tables if table not in self.empty] or tables[:1]
         self._outputs = _outputs(ready[0], query)
-        for layout, backing in {backing.layout: backing for backing in ready}.items():
+        for layout, table in {table.layout: table for table in ready}.items():
             if layout is not ready[0].layout:
-                _check_agreement(ready[0], self._outputs, backing, _outputs(backing, query))
+                _check_agreement(ready[0], self._outputs, table, _outputs(table, query))
         if query.n_step:
             _warn_of_near_misses(ready[0])
         wanted = tuple((output.name, output.role) for output in self._outputs)
-        stand_in = [ready[0] if backing in self.empty else backing for backing in backings] if self.empty else backings
-        self._gather = _native.Gather([b.ring for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
-        self._origin = origin_of(backings)
-        self._allocate = ready[0].engine.volume.allocate
+        stand_in = [ready[0] if table in self.empty else table for table in tables] if self.empty else tables
+        self._gather = _native.Gather([b.native for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
+        self._origin = origin_of(tables)
+        self._allocate = ready[0].engine.session.allocate
         self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
         self._names = [output.name for output in self._outputs]
         self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
         self._row_bytes = sum(output.size + 64 * (output.dtype is None) for output in self._outputs) + 32
 
-        self._has_discount = all(backing.layout.is_flag("terminated") for backing in ready)
+        self._has_discount = all(table.layout.is_flag("terminated") for table in ready)
         reward = ready[0].layout.fields.get("reward")
         self._discount_shape = (1,) * len(reward.shape) if reward and not is_ragged(reward) else ()
         self._discount_dtype = np.dtype(np.float64 if reward and reward.dtype == np.float64 else np.float32)
@@ -140,8 +140,8 @@ class Selection:
         return batch
 
 
-def origin_of(backings: Sequence[Backing]) -> tuple[int, ...]:
-    return tuple(backing.entry.uid for backing in backings)
+def origin_of(tables: Sequence[OpenTable]) -> tuple[int, ...]:
+    return tuple(table.entry.uid for table in tables)
 
 
 def check_batch_size(steps: int, step_bytes: int) -> None:
@@ -153,8 +153,8 @@ def check_batch_size(steps: int, step_bytes: int) -> None:
         )
 
 
-def _outputs(backing: Backing, query: Query) -> list[_Output]:
-    fields, where = backing.layout.fields, backing.where
+def _outputs(table: OpenTable, query: Query) -> list[_Output]:
+    fields, where = table.layout.fields, table.where
     wanted = list(fields) if query.fields is None else names.select(query.fields + query.first_only, fields, where)
     first_only = set(names.select(query.first_only, fields, where))
     outputs = []
@@ -175,18 +175,18 @@ def _outputs(backing: Backing, query: Query) -> list[_Output]:
     return outputs
 
 
-def _warn_of_near_misses(backing: Backing) -> None:
+def _warn_of_near_misses(table: OpenTable) -> None:
     """With such a name, a row would mix one step's value with n steps' values."""
-    fields = backing.layout.fields
+    fields = table.layout.fields
     tops = {name.partition("/")[0] for name in fields}
     if "reward" not in tops and (near := tops & {"r", "rew", "rews", "rewards"}):
-        warn(f"{backing.where}: n_step sums only `reward`, so {names.some(near)} is the first step's. Rename it.")
+        warn(f"{table.where}: n_step sums only `reward`, so {names.some(near)} is the first step's. Rename it.")
     near = {name for name in fields if "next" in name.lower() or name.startswith("new_")}
     if near and not any(name.startswith("next_") for name in fields):
-        warn(f"{backing.where}: n_step moves only `next_*` on, so {names.some(near)} is the first step's. Rename it.")
+        warn(f"{table.where}: n_step moves only `next_*` on, so {names.some(near)} is the first step's. Rename it.")
 
 
-def _check_agreement(one: Backing, ours: list[_Output], other: Backing, theirs: list[_Output]) -> None:
+def _check_agreement(one: OpenTable, ours: list[_Output], other: OpenTable, theirs: list[_Output]) -> None:
     forms = [
         {output.name: Field(output.field.shape, output.field.dtype) for output in outputs} for outputs in (ours, theirs)
     ]

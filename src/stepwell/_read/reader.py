@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stepwell import _native
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._errors import NotEnoughData, StepwellError
 from stepwell._read import draws
 from stepwell._read.batch import Batch
 from stepwell._read.draws import Window
 from stepwell._read.outputs import Query, Selection
-from stepwell._read.rng import Dice
+from stepwell._read.rng import Rng
 from stepwell._schema import arguments, names
 from stepwell._schema.convert import Array
 
@@ -26,10 +26,10 @@ Draw = tuple[Array, Array | None, Array | None]
 
 
 class Source:
-    __slots__ = ("_backings", "_dice", "_selections", "_spans")
+    __slots__ = ("_rng", "_selections", "_spans", "_tables")
 
-    def __init__(self, backings: Sequence[Backing], dice: Dice) -> None:
-        self._backings, self._dice = backings, dice
+    def __init__(self, tables: Sequence[OpenTable], rng: Rng) -> None:
+        self._tables, self._rng = tables, rng
         self._selections: dict[tuple[Any, ...], Selection] = {}
         self._spans: _native.Gather | None = None
 
@@ -68,43 +68,43 @@ class Source:
         return self._read(lambda: _weighted(selection.sequences(ids, None, 0, length, False), draw, 0))
 
     def _draw(self, count: int, window: Window | None) -> Draw:
-        backing, uniform = self._backings[0], self._dice.generator.random(count)
-        if window or backing.layout.alpha is not None:
-            drawn = draws.anchors(backing, window, uniform) if window else draws.prioritized(backing, uniform)
+        table, uniform = self._tables[0], self._rng.generator.random(count)
+        if window or table.layout.alpha is not None:
+            drawn = draws.anchors(table, window, uniform) if window else draws.prioritized(table, uniform)
             if drawn:
                 return drawn[0], None, drawn[1]
         elif self._ranges().draw_uniform(None, uniform, ids := np.empty(count, np.int64)) < 0:
             return ids, None, None
-        raise draws.nothing_to_draw(backing, window)
+        raise draws.nothing_to_draw(table, window)
 
     def _ranges(self) -> _native.Gather:
         """Knows the tables' live ids."""
         if self._spans is None:
-            plan = _native.Plan(self._backings[0].layout.native, [])
-            self._spans = _native.Gather([backing.ring for backing in self._backings], [plan] * len(self._backings))
+            plan = _native.Plan(self._tables[0].layout.native, [])
+            self._spans = _native.Gather([table.native for table in self._tables], [plan] * len(self._tables))
         return self._spans
 
     def _selection(self, query: tuple[Any, ...]) -> Selection:
         selection = self._selections.get(query)
         if selection is None or (selection.empty and self._filled(selection.empty)):
-            if not self._filled(self._backings):
+            if not self._filled(self._tables):
                 raise self._empty()
             if len(self._selections) >= _MAX_SELECTIONS:
                 self._selections.clear()
-            selection = self._selections[query] = Selection(self._backings, Query(*query))
+            selection = self._selections[query] = Selection(self._tables, Query(*query))
         return selection
 
-    def _filled(self, backings: Iterable[Backing]) -> bool:
-        return any(backing.ring.span()[1] for backing in backings)
+    def _filled(self, tables: Iterable[OpenTable]) -> bool:
+        return any(table.native.span()[1] for table in tables)
 
     def _empty(self) -> NotEnoughData:
-        return draws.nothing_to_draw(self._backings[0], None)
+        return draws.nothing_to_draw(self._tables[0], None)
 
     def _read(self, attempt: Callable[[], Batch | None], locked: bool = False) -> Batch:
         """Tries without the locks, so that readers hold up nobody, and takes them only if that fails."""
         if not locked and (batch := attempt()) is not None:
             return batch
-        engines = {backing.engine for backing in self._backings}
+        engines = {table.engine for table in self._tables}
         with contextlib.ExitStack() as stack:
             for engine in sorted(engines, key=lambda engine: engine.files.identity()):
                 stack.enter_context(engine.locked)

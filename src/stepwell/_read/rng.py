@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-class Dice:
+class Rng:
     """`place` tells apart the runs of a store and the processes of a run, which share a seed."""
 
     def __init__(self, seed: int | None, place: tuple[int, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from stepwell._doctor.diagnose.findings import IN_BYTES, Finding, show_time
 from stepwell._doctor.diagnose.report import Report
-from stepwell._doctor.observe.record import Patient
+from stepwell._doctor.observe.record import Process
 from stepwell._doctor.observe.series import Array
 from stepwell._os.sizes import show_size
 from stepwell._report.page import Html, page, table, tag
@@ -25,8 +25,8 @@ _CURVES, _ROWS = 6, 100
 
 def render(report: Report) -> str:
     ending = "still running" if report.exit_code is None else f"exit code {report.exit_code}"
-    patients = sorted((each for each in report.patients if len(each.series)), key=lambda each: -each.memory)
-    rows = ([each, *(_label(name)(each.series[name].max()) for name in _GAUGES)] for each in patients[:_ROWS])
+    processes = sorted((each for each in report.processes if len(each.series)), key=lambda each: -each.memory)
+    rows = ([each, *(_label(name)(each.series[name].max()) for name in _GAUGES)] for each in processes[:_ROWS])
     return page(
         f"Stepwell doctor: {report.verdict}",
         tag("h1", "Stepwell doctor: ", tag("span", report.verdict, class_=_TONES[report.verdict])),
@@ -34,7 +34,7 @@ def render(report: Report) -> str:
         *map(_finding, report.findings),
         *(tag("p", line) for line in (report.cleared, *report.notes)),
         tag("h2", "Over time"),
-        tag("div", *(_gauge(name, patients) for name in _GAUGES), class_="grid"),
+        tag("div", *(_gauge(name, processes) for name in _GAUGES), class_="grid"),
         tag("h2", "The peaks of each process"),
         table(["Process", *_GAUGES.values()], rows),
     )
@@ -58,8 +58,8 @@ def _with_code(text: str) -> list[str]:
     return [tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`"))]
 
 
-def _gauge(name: str, patients: list[Patient]) -> Html:
-    highest = sorted(patients, key=lambda each: -each.series[name].max())[:_CURVES]
+def _gauge(name: str, processes: list[Process]) -> Html:
+    highest = sorted(processes, key=lambda each: -each.series[name].max())[:_CURVES]
     curves = {str(each): (each.series.times, each.series[name]) for each in highest if each.series[name].any()}
     return _over_time(_GAUGES[name], curves, _label(name)) if curves else Html()
 

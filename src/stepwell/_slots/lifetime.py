@@ -73,7 +73,7 @@ def _release(store: Store, names: Iterable[str] | None) -> None:
             if not store._engine.files.temporary and (reopened := Address.of(store).find()):
                 _release(reopened, names)
                 reopened.flush()
-        elif store._engine.volume.in_use_by_this_thread() or not _drop_unwanted(store._engine, names):
+        elif store._engine.session.in_use_by_this_thread() or not _drop_unwanted(store._engine, names):
             _put_off.add(store)
 
 
@@ -82,10 +82,10 @@ def _drop_unwanted(engine: Engine, names: Iterable[str] | None) -> bool:
     done = True
     with engine.changing:
         catalog, held = engine.catalog, _held.get(engine, collections.Counter())
-        for name in catalog.slots.keys() - held.keys() if names is None else catalog.slots.keys() & names:
-            entry = engine.catalog.entries[slot := engine.catalog.slots[name]]
+        for name in catalog.ids_by_name.keys() - held.keys() if names is None else catalog.ids_by_name.keys() & names:
+            entry = engine.catalog.entries[table_id := engine.catalog.ids_by_name[name]]
             if _is_unwanted(engine, entry):
-                tables.drop(engine, slot)
+                tables.drop(engine, table_id)
             elif entry.owner == this_process():
                 done = False
     return done
@@ -96,8 +96,8 @@ def _is_unwanted(engine: Engine, entry: Entry) -> bool:
         return False
     ours = entry.owner == this_process()
     if entry.notes and entry.notes.get("shared"):
-        return engine.volume.alone() and not (ours and _has_workers())
-    return ours or engine.volume.alone() or has_ended(entry.owner)
+        return engine.session.alone() and not (ours and _has_workers())
+    return ours or engine.session.alone() or has_ended(entry.owner)
 
 
 def _has_workers() -> bool:

@@ -99,7 +99,7 @@ class Ring:
     def span(self) -> tuple[int, int]:
         """The id that slot 0 first had, and the next id."""
         backing = self.table._open()
-        stop = backing.ring.span()[1]
+        stop = backing.native.span()[1]
         base: int = backing.entry.notes["base"]  # type: ignore[index]
         return base, max(base, stop)
 
@@ -142,7 +142,7 @@ class Ring:
             wrong = slots.max() if slots.max() >= self.capacity else slots.min()
             raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {self.capacity}.")
         backing = self.table._open()
-        first, stop = backing.ring.span()
+        first, stop = backing.native.span()
         ids = stop - 1 - (stop - 1 - backing.entry.notes["base"] - slots) % self.capacity  # type: ignore[index]
         return np.asarray(ids) if stop - first == self.capacity else np.where(ids < first, -1, ids)
 
@@ -192,9 +192,9 @@ class Ring:
             head = backing.head()
             dropping = reclaim.trim(backing, head.next)[0] if len(self.table) else []
             notes = {**self.notes, "base": head.next}
-            backing.engine.log.commit(*dropping, ["set", backing.slot, {"notes": notes}], urgent=True)
-            backing.engine.volume.restore(backing.slot, head._replace(top_priority=0.0))
-            backing.engine.volume.touch(backing.slot, True)
+            backing.engine.journal.commit(*dropping, ["set", backing.table_id, {"notes": notes}], urgent=True)
+            backing.engine.session.restore(backing.table_id, head._replace(top_priority=0.0))
+            backing.engine.session.touch(backing.table_id, True)
         for stream in range(notes["width"]):
             self.table._cut(stream)
 
@@ -235,13 +235,13 @@ class Ring:
             return self._use(copy.table, claimed=True)
         with backing.engine.changing:
             writer = self.notes.get("writer", me)
-            if writer != me and not backing.engine.volume.alone() and not has_ended(writer):
+            if writer != me and not backing.engine.session.alone() and not has_ended(writer):
                 raise UsageError(
                     f"{backing.where} in {backing.engine.files.path!r} is being written by process {writer[1]}. "
                     "Stop that process, or work on a `copy.deepcopy` of the buffer."
                 )
             if backing.entry.owner is None and not self.notes["shared"]:
-                backing.engine.log.commit(["set", backing.slot, {"notes": {**self.notes, "writer": me}}])
+                backing.engine.journal.commit(["set", backing.table_id, {"notes": {**self.notes, "writer": me}}])
         self._claimed = True
 
 

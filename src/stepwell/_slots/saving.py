@@ -66,19 +66,19 @@ def encode(ring: Ring) -> tuple[tuple[Any, ...], list[bytes], list[int]]:
     """A description of plain values, the table's bytes in chunks, and their checksums."""
     backing = ring.table._open()
     with backing.engine.locked:
-        image = encoded.describe(backing)
-        chunks = list(encoded.read(backing, image))
-    return tuple(image), chunks, _checksums(chunks)
+        description = encoded.describe(backing)
+        chunks = list(encoded.read(backing, description))
+    return tuple(description), chunks, _checksums(chunks)
 
 
-def decode(store: Store, version: int, image: Sequence[Any], chunks: list[bytes], checksums: list[int]) -> Ring:
+def decode(store: Store, version: int, description: Sequence[Any], chunks: list[bytes], checksums: list[int]) -> Ring:
     """A fresh table from what `encode` gave."""
     if version > VERSION:
         raise UsageError(f"this buffer was saved in format version {version}. Upgrade Stepwell.")
     if _checksums(chunks) != checksums:
         raise Damaged("this saved buffer is damaged: its steps don't match their checksums.", errno.EIO)
     lifetime.sweep(store)
-    return tables.restore(store, encoded.Image(*image), chunks, Ring.of)
+    return tables.restore(store, encoded.EncodedTable(*description), chunks, Ring.of)
 
 
 def _checksums(chunks: list[bytes]) -> list[int]:
@@ -87,9 +87,9 @@ def _checksums(chunks: list[bytes]) -> list[int]:
 
 @pickled_as("load_embedded_ring")
 def _load_embedded(
-    version: int, path: str | None, uuid: bytes, image: tuple[Any, ...], chunks: list[bytes], checksums: list[int]
+    version: int, path: str | None, uuid: bytes, description: tuple[Any, ...], chunks: list[bytes], checksums: list[int]
 ) -> Ring:
-    return decode(Address(path, uuid).find_or_temporary(), version, image, chunks, checksums)
+    return decode(Address(path, uuid).find_or_temporary(), version, description, chunks, checksums)
 
 
 def _refer(ring: Ring) -> Reduced:

@@ -43,11 +43,11 @@ def create(
     owner, name = (this_process(), _fresh_name()) if name is None else (None, _clean_name(name))
     declared, engine = schema.declare(fields, "the buffer"), store._open()
     with engine.changing:
-        if name not in engine.catalog.slots and store._writable:
+        if name not in engine.catalog.ids_by_name and store._writable:
             return hold(store._table(tables.create(engine, name, capacity, declared, alpha, notes=notes, owner=owner)))
         if owner:
             raise store._refusal()
-        ring = hold(_resumed(store._table(store._slot(name)), capacity, declared, alpha, notes))
+        ring = hold(_resumed(store._table(store._table_id(name)), capacity, declared, alpha, notes))
     if store._writable:
         change(ring.table, {}, owner=None)
     return ring
@@ -78,10 +78,10 @@ def change(table: Table, notes: Mapping[str, Any], **values: Any) -> None:
     """Sets some of its notes, and other values of its entry."""
     backing = table._writable()
     with backing.engine.changing:
-        backing.ring.span()
+        backing.native.span()
         values["notes"] = {**(backing.entry.notes or {}), **notes}
         if any(getattr(backing.entry, name) != value for name, value in values.items()):
-            backing.engine.log.commit(["set", backing.slot, values])
+            backing.engine.journal.commit(["set", backing.table_id, values])
 
 
 def copy(table: Table, store: Store, hold: Hold) -> Ring:
@@ -90,17 +90,19 @@ def copy(table: Table, store: Store, hold: Hold) -> Ring:
     with contextlib.ExitStack() as stack:
         for engine in sorted({backing.engine, store._open()}, key=lambda engine: engine.files.identity()):
             stack.enter_context(engine.locked)
-        image = encoded.describe(backing)
-        return restore(store, image, encoded.read(backing, image), hold)
+        description = encoded.describe(backing)
+        return restore(store, description, encoded.read(backing, description), hold)
 
 
-def restore(store: Store, image: encoded.Image, chunks: Iterable[bytes], hold: Hold) -> Ring:
+def restore(store: Store, description: encoded.EncodedTable, chunks: Iterable[bytes], hold: Hold) -> Ring:
     if not store._writable:
         raise store._refusal()
-    notes = {name: value for name, value in image.values["notes"].items() if name != "writer"}
+    notes = {name: value for name, value in description.values["notes"].items() if name != "writer"}
     with store._engine.changing:
-        slot = encoded.write(store._engine, image, chunks, name=_fresh_name(), owner=this_process(), notes=notes)
-        return hold(store._table(slot))
+        table_id = encoded.write(
+            store._engine, description, chunks, name=_fresh_name(), owner=this_process(), notes=notes
+        )
+        return hold(store._table(table_id))
 
 
 def rebuild(
@@ -128,10 +130,14 @@ def swap(old: Table, new: Table) -> Table:
     """In one record, drops `old` and gives its name and its owner to `new`, which must be durable."""
     engine = old._backing.engine
     with engine.changing:
-        slot, entry = new._backing.slot, old._current().entry
-        changes = ["drop", old._backing.slot], ["rename", slot, entry.name], ["set", slot, {"owner": entry.owner}]
-        engine.log.commit(*changes, urgent=True)
-        engine.volume.touch(old._backing.slot, False)
+        table_id, entry = new._backing.table_id, old._current().entry
+        changes = (
+            ["drop", old._backing.table_id],
+            ["rename", table_id, entry.name],
+            ["set", table_id, {"owner": entry.owner}],
+        )
+        engine.journal.commit(*changes, urgent=True)
+        engine.session.touch(old._backing.table_id, False)
         reclaim.return_blocks(engine)
     return new
 

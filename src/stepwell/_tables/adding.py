@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from stepwell._engine import tables
 from stepwell._engine.layout import is_flag
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._errors import UsageError, warn
 from stepwell._schema import schema
 from stepwell._schema.names import flatten
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def add_cleaned(
-    backing: Backing,
+    backing: OpenTable,
     steps: Any,
     write: Callable[[tuple[Any, ...]], Result | None],
     per_row: dict[str, Any] | None = None,
@@ -22,7 +22,7 @@ def add_cleaned(
     """`write` takes clean columns. `per_row`, for many steps, names the other arguments that have an item each."""
     flat, batched, where = flatten(steps, backing.where), per_row is not None, backing.where
     while True:
-        backing.ring.span()
+        backing.native.span()
         fixed, declared = backing.layout.fields, backing.entry.declared
         fields = fixed or schema.infer(flat, schema.from_text(declared), batched, where)
         columns = schema.clean(flat, fields, batched, where)

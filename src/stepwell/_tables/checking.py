@@ -8,7 +8,7 @@ from stepwell._api.table import Table
 from stepwell._engine import durability
 from stepwell._engine.engine import Engine
 from stepwell._engine.layout import EPISODE_SIZE, OPENS, Tape
-from stepwell._engine.open_table import EPISODE, FLAGS, Backing
+from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable
 from stepwell._tables import repair
 
 # The lock is let go after each so many steps.
@@ -19,10 +19,10 @@ _MAX_LISTED = 20
 def check(engine: Engine, tables: Mapping[str, Table], repair: bool) -> list[str]:
     problems = list(engine.salvaged)
     with engine.changing:
-        if flaws := engine.log.flaws():
+        if flaws := engine.journal.flaws():
             problems.append(f"the catalog has lost a copy of {flaws} records{'; it was rewritten' * repair}")
             if repair:
-                engine.log.compact()
+                engine.journal.compact()
     checks = [_Check(table, repair) for name in tables if (table := tables.get(name)) is not None]
     # Closing one table's gaps can evict another's steps, so all are counted first.
     if repair and any(each.bad for each in checks):
@@ -65,27 +65,27 @@ class _Check:
             yield f"so are {sum(len(ids) for ids, _ in rest):,} more steps, in {len(rest):,} places"
 
     def _check_priorities(self) -> Iterator[str]:
-        ring = self._backing.ring
+        native = self._backing.native
         with self._backing.engine.changing:
-            sound = self._backing.layout.alpha is None or ring.priorities_sound()
+            sound = self._backing.layout.alpha is None or native.priorities_sound()
             if self._repair and not sound:
-                ring.distrust_priorities()
-                ring.settle(priorities=True)
+                native.distrust_priorities()
+                native.settle(priorities=True)
         if not sound:
             yield f"priorities are damaged{'; those got the largest priority, as new steps do' * self._repair}"
 
     def _verify(self) -> bool:
         """Fills `bad`. Returns whether the sound steps' links are right."""
         backing, bad, linked = self._backing, self.bad, True
-        at, stop = backing.ring.span()
+        at, stop = backing.native.span()
         while True:
             with backing.engine.changing:
-                backing.ring.settle(priorities=False)
-                if (at := max(at, backing.ring.span()[0])) >= stop:
+                backing.native.settle(priorities=False)
+                if (at := max(at, backing.native.span()[0])) >= stop:
                     return linked
-                at, reason, links_right, _ = backing.ring.verify(at, min(stop, at + _RUN), mend=self._repair)
+                at, reason, links_right, _ = backing.native.verify(at, min(stop, at + _RUN), mend=self._repair)
                 if self._repair and not links_right:
-                    backing.engine.volume.touch(backing.slot, True)
+                    backing.engine.session.touch(backing.table_id, True)
             linked &= links_right
             if reason:
                 start, reason = bad.pop() if bad and bad[-1][0].stop == at else (range(at, at), reason)
@@ -96,17 +96,19 @@ class _Check:
         """The search for it also reads records of evicted episodes, for which no live row vouches."""
         backing = self._backing
         with backing.engine.changing:
-            first, episode = backing.ring.span()[0], _first_opened(backing)
+            first, episode = backing.native.span()[0], _first_opened(backing)
             evicted = range(backing.entry.episode, episode)
             right = all(backing.number(Tape.EPISODES, id * EPISODE_SIZE) < first for id in evicted)
             if self._repair and not right:
-                backing.engine.log.commit(["set", backing.slot, {"first": first, "episode": episode}], urgent=True)
+                backing.engine.journal.commit(
+                    ["set", backing.table_id, {"first": first, "episode": episode}], urgent=True
+                )
         return right
 
 
-def _first_opened(backing: Backing) -> int:
+def _first_opened(backing: OpenTable) -> int:
     """The oldest episode whose first step is live, going by the rows."""
-    first, next_id = backing.ring.span()
+    first, next_id = backing.native.span()
     for start in range(first, next_id, _RUN):
         headers = backing.headers(start, min(next_id, start + _RUN))
         if len(opened := headers[headers[:, FLAGS] & OPENS != 0, EPISODE]):

@@ -59,12 +59,12 @@ class _Mover:
             return  # the disk budget has evicted it
         key = self._streams.pop(id - header[BACK], None) or arguments.stream(arguments.OwnStream(f"repair {id}"))
         columns = schema.clean(step, table.fields, True, backing.where)
-        backing.ring.add_many(columns, [key], True, None, priority, table._store._evict, first_t=int(header[T]))
+        backing.native.add_many(columns, [key], True, None, priority, table._store._evict, first_t=int(header[T]))
         if header[FLAGS] & FINISHES:
-            backing.ring.end(key, cut=False)
+            backing.native.end(key, cut=False)
         self._streams[id] = key
         self.cut_streams(before=id - self._gap)
 
     def cut_streams(self, before: int) -> None:
         while self._streams and (last := next(iter(self._streams))) < before:
-            self._backing.ring.end(self._streams.pop(last), cut=True)
+            self._backing.native.end(self._streams.pop(last), cut=True)

@@ -13,7 +13,7 @@ from stepwell._engine import durability, opening
 from stepwell._engine.files import DATA, Files
 from stepwell._engine.opening import Options
 from stepwell._errors import AlreadyExists, StepwellError
-from stepwell._read.rng import Dice
+from stepwell._read.rng import Rng
 
 # Held while a store is opened or closed, and so across a fork.
 lock = threading.RLock()
@@ -31,9 +31,9 @@ class Shared:
         self.handles: weakref.WeakSet[Any] = weakref.WeakSet()
         self._users = 0
         settings = self.engine.catalog.settings
-        self.dice = Dice(seed, (settings.runs, ticket, int(self.writing)))
+        self.rng = Rng(seed, (settings.runs, ticket, int(self.writing)))
         if (saved := self.engine.sampler or settings.sampler) and not ticket:
-            self.dice.resume(saved)
+            self.rng.resume(saved)
         _open[self.identity] = self
 
     def join(self, options: Options) -> None:
@@ -53,7 +53,7 @@ class Shared:
 
     def release(self, flush: bool) -> None:
         """Closes the engine with its last handle."""
-        if self.engine.volume.in_use_by_this_thread():
+        if self.engine.session.in_use_by_this_thread():
             # A signal handler or a finalizer has cut into a call, which must finish first.
             threading.Thread(target=self.release, args=(flush,), name="stepwell-close").start()
             return durability.flush(self.engine) if flush else None
@@ -85,13 +85,13 @@ def temporary(uuid: bytes) -> Shared | None:
 def _before_fork() -> None:
     lock.acquire()
     for shared in _open.values():
-        shared.dice.before_fork()
-        shared.engine.volume.before_fork()
+        shared.rng.before_fork()
+        shared.engine.session.before_fork()
 
 
 def _after_fork() -> None:
     for identity, shared in list(_open.items()):
-        shared.dice.after_fork()
+        shared.rng.after_fork()
         try:
             shared.engine.after_fork()
         except StepwellError:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stepwell._api.episodes import Episodes
 from stepwell._engine.layout import Tape
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
 
 
@@ -25,9 +25,9 @@ class StoreUsage(Usage):
     disk_budget: int
 
 
-def of_table(backing: Backing) -> Usage:
+def of_table(backing: OpenTable) -> Usage:
     """Under the lock."""
-    first, next_id = backing.ring.span()
+    first, next_id = backing.native.span()
     layout = backing.layout
     raw = (next_id - first) * layout.step_bytes
     if layout.ragged_total and first < next_id:

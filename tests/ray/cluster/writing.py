@@ -220,7 +220,7 @@ def test_memory_is_flat_under_a_writer_that_outruns_its_shard(nodes, make):
         try:
             (thread := threading.Thread(target=write)).start()
             thread.join(1.5)
-            assert len(written) <= 1, "three parcels hold 222 of these steps"
+            assert len(written) <= 1, "three messages hold 222 of these steps"
             assert 0 < nodes.own_objects().object_store_bytes_used < 10e6
         finally:
             shard.resume()

@@ -21,7 +21,7 @@ _MAX_WARNINGS = 20
 
 
 @dataclass
-class Parcel:
+class PickledInfo:
     """What an `info` still lacks when it arrives. Pickle keeps `holder` the same dict as in the `info`."""
 
     holder: Info
@@ -38,7 +38,7 @@ class Packer:
     """The worker's half. It copies at once, since an env may reuse its dict and arrays in `reset`."""
 
     limit: int
-    parcels: list[Parcel] = field(default_factory=list)
+    pickles: list[PickledInfo] = field(default_factory=list)
     _measured: set[str] = field(default_factory=set)
 
     def pack(self, info: Info, env: int, path: str = "info", outer: tuple[int, ...] = ()) -> Info:
@@ -52,20 +52,20 @@ class Packer:
                 packed[key] = self.pack(value, env, f"{path}[{key!r}]", (*outer, id(value)))
             else:
                 packed[key] = None
-                self.parcels.append(Parcel(packed, key, env, f"{path}[{key!r}]", type(value).__name__))
-                self._fill(self.parcels[-1], value)
+                self.pickles.append(PickledInfo(packed, key, env, f"{path}[{key!r}]", type(value).__name__))
+                self._fill(self.pickles[-1], value)
         return packed
 
-    def _fill(self, parcel: Parcel, value: Any) -> None:
+    def _fill(self, info: PickledInfo, value: Any) -> None:
         try:
             if isinstance(value, dict):
-                parcel.fault = "that holds itself"
+                info.fault = "that holds itself"
             elif _is_array(value) or _size(value, self.limit) <= self.limit:
-                parcel.data = pickling.dumps(value, to_trainer=True)
+                info.data = pickling.dumps(value, to_trainer=True)
             else:
-                parcel.fault = f"{self._size_once(parcel.name, value)}over info_limit ({show_size(self.limit)})"
+                info.fault = f"{self._size_once(info.name, value)}over info_limit ({show_size(self.limit)})"
         except Exception as error:
-            parcel.fault = f"that can't be pickled ({type(error).__name__}: {error!s:.100})"
+            info.fault = f"that can't be pickled ({type(error).__name__}: {error!s:.100})"
 
     def _size_once(self, name: str, value: Any) -> str:
         """For the warning. Later steps stop at the limit, so that a growing value doesn't slow them."""
@@ -81,18 +81,18 @@ class Unpacker:
     def __init__(self) -> None:
         self._warned: set[str] = set()
 
-    def unpack(self, parcel: Parcel) -> None:
-        if parcel.data is not None:
+    def unpack(self, info: PickledInfo) -> None:
+        if info.data is not None:
             try:
-                parcel.holder[parcel.key] = pickle.loads(parcel.data)
+                info.holder[info.key] = pickle.loads(info.data)
                 return
             except Exception as error:
-                parcel.fault = f"that can't be unpickled ({type(error).__name__}: {error!s:.100})"
-        parcel.holder[parcel.key] = f"<{parcel.kind} {parcel.fault}>"
-        if parcel.name not in self._warned and len(self._warned) < _MAX_WARNINGS:
-            self._warned.add(parcel.name)
+                info.fault = f"that can't be unpickled ({type(error).__name__}: {error!s:.100})"
+        info.holder[info.key] = f"<{info.kind} {info.fault}>"
+        if info.name not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(info.name)
             warn(
-                f"env {parcel.env}: {parcel.name} is a value of type {parcel.kind} {parcel.fault}. Such values arrive "
+                f"env {info.env}: {info.name} is a value of type {info.kind} {info.fault}. Such values arrive "
                 "as a short description. Put only what you need in `info`: arrays and tensors cross at any size."
             )
 
@@ -131,7 +131,7 @@ class _Measurer(pickling.Pickler):
 
 
 def _size(value: Any, limit: float) -> int:
-    """The pickled size, or some size past `limit`."""
+    """The info size, or some size past `limit`."""
     tally = _Tally(limit)
     with contextlib.suppress(_Enough):
         _Measurer(tally).dump(value)

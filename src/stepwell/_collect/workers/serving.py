@@ -57,14 +57,14 @@ class Server:
         self._worker_ram: int | None = None
 
     def answer(self, request: bytes | bytearray) -> bytes:
-        self._reply, self._packer.parcels = {}, []
+        self._reply, self._packer.pickles = {}, []
         try:
             name, *arguments = pickle.loads(request) if request else ("step", {}, ())
             getattr(self, name)(*arguments)
             if time.monotonic() >= self._gauge.due:
                 self._weigh()
-            if self._packer.parcels:
-                self._reply["parcels"] = self._packer.parcels
+            if self._packer.pickles:
+                self._reply["pickles"] = self._packer.pickles
             return pickling.dumps(self._reply, to_trainer=True) if self._reply else STEP
         except Exception as error:
             self._weigh()

@@ -138,8 +138,8 @@ class Supervisor:
     def _absorb(self, answers: Answers, news: News) -> None:
         replies, failures = answers
         for reply in replies:
-            for parcel in reply.get("parcels", ()):
-                self._unpacker.unpack(parcel)
+            for pickled in reply.get("pickles", ()):
+                self._unpacker.unpack(pickled)
             for index, (observation, info) in reply.get("finals", {}).items():
                 news.finals[index] = pickle.loads(observation), info
             news.infos.update(reply.get("infos", ()))

@@ -8,7 +8,7 @@ from stepwell._doctor.diagnose.findings import Finding
 from stepwell._doctor.diagnose.trend import Trend
 from stepwell._doctor.observe.probes import Facts
 from stepwell._doctor.observe.proc import Mapping
-from stepwell._doctor.observe.record import Patient, Record
+from stepwell._doctor.observe.record import Process, Record
 
 # The least rise that opens a case. For memory it is also at least a hundredth of the level.
 LEAST = {
@@ -26,7 +26,7 @@ LEAST = {
 
 @dataclass(eq=False)
 class Case:
-    patient: Patient
+    process: Process
     gauge: str
     trend: Trend
     opened: float
@@ -49,7 +49,7 @@ class Case:
 
     @property
     def level(self) -> float:
-        return float(getattr(self.patient.last, self.gauge))
+        return float(getattr(self.process.last, self.gauge))
 
     @property
     def age(self) -> float:
@@ -65,7 +65,7 @@ class Case:
         return self.burst[1] + min(4e6 / self.trend.rate, 30) * (self.gauge == "anon")
 
     def rate_of(self, gauge: str) -> float:
-        return trend.rate_over(self.trend, self.patient.series.times, self.patient.series[gauge])
+        return trend.rate_over(self.trend, self.process.series.times, self.process.series[gauge])
 
     def is_survey_due(self, now: float) -> bool:
         """Looks from outside grow rarer as the case grows old."""
@@ -78,41 +78,41 @@ class Case:
 class Cases:
     def __init__(self, record: Record) -> None:
         self._record = record
-        self.open: dict[tuple[Patient, str], Case] = {}
-        self._warm_until: dict[Patient, float] = {}
+        self.open: dict[tuple[Process, str], Case] = {}
+        self._warm_until: dict[Process, float] = {}
 
     def update(self) -> None:
-        for patient in self._record.living.values():
+        for process in self._record.living.values():
             for gauge in LEAST:
-                self._follow(patient, gauge)
+                self._follow(process, gauge)
         for key, case in list(self.open.items()):
-            died = case.patient.died
+            died = case.process.died
             # What a worker took went with it. That matters if the job ends soon after, or the worker was killed.
-            if died is not None and case.patient is not self._record.driver:
-                is_past = self._record.now - died > max(case.age, 5) and not case.patient.exit_code
-                if is_past or case.patient not in self._record.dead:
+            if died is not None and case.process is not self._record.driver:
+                is_past = self._record.now - died > max(case.age, 5) and not case.process.exit_code
+                if is_past or case.process not in self._record.dead:
                     del self.open[key]
-        self._warm_until = {patient: time for patient, time in self._warm_until.items() if patient.died is None}
+        self._warm_until = {process: time for process, time in self._warm_until.items() if process.died is None}
 
-    def excuse(self, patient: Patient, until: float) -> None:
+    def excuse(self, process: Process, until: float) -> None:
         """Until then the process was importing: its growth starts afresh."""
-        if until > self._warm_until.get(patient, 0):
-            self._warm_until[patient] = until
-            self.open = {key: case for key, case in self.open.items() if case.patient is not patient or case.settled}
+        if until > self._warm_until.get(process, 0):
+            self._warm_until[process] = until
+            self.open = {key: case for key, case in self.open.items() if case.process is not process or case.settled}
 
-    def _follow(self, patient: Patient, gauge: str) -> None:
-        first = patient.series.times.searchsorted(self._warm_until.get(patient, 0))
-        times, values = patient.series.times[first:], patient.series[gauge][first:]
-        least = max(LEAST[gauge], min(patient.last.anon / 100, 25e6) * (gauge == "anon"))
-        found, case = trend.find(times, values, least), self.open.get((patient, gauge))
+    def _follow(self, process: Process, gauge: str) -> None:
+        first = process.series.times.searchsorted(self._warm_until.get(process, 0))
+        times, values = process.series.times[first:], process.series[gauge][first:]
+        least = max(LEAST[gauge], min(process.last.anon / 100, 25e6) * (gauge == "anon"))
+        found, case = trend.find(times, values, least), self.open.get((process, gauge))
         if found and case:
             disturbed = min(case.calm_from, found.end) - max(case.burst[0], found.start)
             case.trend = replace(found, rate=case.trend.rate) if disturbed > found.seconds / 3 else found
         elif found:
             base = found.floor - 0.8 * found.rise
-            self.open[patient, gauge] = Case(patient, gauge, found, self._record.now, found.start, base)
+            self.open[process, gauge] = Case(process, gauge, found, self._record.now, found.start, base)
         elif case and len(times) and not trend.goes_on(case.trend, times, values, _grace(case)):
-            del self.open[patient, gauge]
+            del self.open[process, gauge]
 
 
 def _grace(case: Case) -> float:

@@ -16,7 +16,7 @@ from stepwell._doctor.diagnose.findings import Finding, short, show_rate
 from stepwell._doctor.diagnose.trend import Trend
 from stepwell._doctor.observe import folders, limits, proc
 from stepwell._doctor.observe.patterns import kin, pattern
-from stepwell._doctor.observe.record import Patient, Record
+from stepwell._doctor.observe.record import Process, Record
 from stepwell._doctor.observe.series import Array, Series
 from stepwell._os.sizes import show_size
 
@@ -50,18 +50,18 @@ def _mostly_rises(values: Array, least: float) -> bool:
     return bool((steps > 0).sum() >= max(3, 2 * (steps < 0).sum()) and steps.clip(0).sum() >= least)
 
 
-class Pile:
+class FileGrowth:
     """The files of one process, in /dev/shm or else on disks."""
 
-    def __init__(self, patient: Patient, in_shm: bool, record: Record) -> None:
-        self.patient, self._in_shm, self._record = patient, in_shm, record
+    def __init__(self, process: Process, in_shm: bool, record: Record) -> None:
+        self.process, self._in_shm, self._record = process, in_shm, record
         self._claims: dict[str, str | None] = {}
         self._held: set[str] = set()
         self._since = record.began_at - 1
         self._series = Series(["bytes", "files"])
         self._first: dict[str, int] | None = None
         self._trends: dict[str, Trend] = {}
-        self._folder = limits.SHM if in_shm else f"/proc/{patient.pid}/cwd"
+        self._folder = limits.SHM if in_shm else f"/proc/{process.pid}/cwd"
         self.finding: Finding | None = None
 
     @property
@@ -108,8 +108,8 @@ class Pile:
         return [path for path in group if gains[path] >= most / 20]
 
     def _measure(self) -> dict[str, int]:
-        held = {target: link for link, target in proc.descriptors(self.patient.pid).items()}
-        held |= {path: path for path in proc.mapped_paths(self.patient.pid) if self._in_shm and path not in held}
+        held = {target: link for link, target in proc.descriptors(self.process.pid).items()}
+        held |= {path: path for path in proc.mapped_paths(self.process.pid) if self._in_shm and path not in held}
         # A deleted file in /dev/shm goes with its last user, and is counted as that one's memory or descriptor.
         held = {path: link for path, link in held.items() if not (self._in_shm and path.endswith(" (deleted)"))}
         if not self._in_shm:
@@ -140,7 +140,7 @@ class Pile:
         amount = show_rate(rate, "files") if name == "files" else f"{show_size(rate)}/s"
         where = pattern(grown) if grown else "its files"
         resource = "shared_memory" if self._in_shm else "disk"
-        finding = Finding(resource, self.patient.pid, str(self.patient), "file", f"adds {amount} to {where}", rate=rate)
+        finding = Finding(resource, self.process.pid, str(self.process), "file", f"adds {amount} to {where}", rate=rate)
         writer = writing and writing.facts.get("lines", {}).get("disk")
         sites = [site for path in grown if (site := self._claims.get(path))]
         finding.site = max(sites, key=sites.count, default=writer["site"] if writer else None)

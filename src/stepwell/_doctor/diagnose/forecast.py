@@ -45,7 +45,7 @@ def _memory(case: Case, finding: Finding, others: list[Finding], record: Record)
         if in_shm and record.shm:
             forecasts.append((seconds_to_use(record.shm.room, [(finding.rate, finding.remaining)]), record.shm))
         return forecasts
-    own, reserving = record.own_limits(case.patient), case.rate_of("data")
+    own, reserving = record.own_limits(case.process), case.rate_of("data")
     for gauge in own.keys() & ({"size"} if case.gauge == "shmem" else {"size", "data"}):
         # The whole address space moves in jumps, as arenas are reserved. Its private part shows the rate better.
         rate = reserving if reserving > finding.rate / 2 and case.gauge != "shmem" else finding.rate
@@ -54,13 +54,13 @@ def _memory(case: Case, finding: Finding, others: list[Finding], record: Record)
 
 
 def _count(case: Case, record: Record) -> list[Forecast]:
-    own, rate = record.own_limits(case.patient), case.trend.rate
+    own, rate = record.own_limits(case.process), case.trend.rate
     if case.gauge in ("descriptors", "mappings"):
         return [(own[case.gauge].room / rate, own[case.gauge])] if case.gauge in own else []
-    tasks = sum(patient.last.threads for patient in record.living.values())
-    children = [patient for patient in record.living.values() if patient.parent == case.patient.pid][-3:]
+    tasks = sum(process.last.threads for process in record.living.values())
+    children = [process for process in record.living.values() if process.parent == case.process.pid][-3:]
     each = max((child.last.threads for child in children), default=1) if case.gauge == "children" else 1
-    forecasts = [(limit.room / rate / each, limit) for limit in record.machine.tasks(case.patient.rlimits, tasks)]
+    forecasts = [(limit.room / rate / each, limit) for limit in record.machine.tasks(case.process.rlimits, tasks)]
     # Each thread or process also takes other things, and one of those may run out first.
     if case.gauge == "threads":
         costs = [(own[gauge], case.rate_of(gauge)) for gauge in own.keys() - {"descriptors"}]

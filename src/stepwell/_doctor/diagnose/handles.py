@@ -20,7 +20,7 @@ _NAMED_MAPPINGS, _ANONYMOUS_MAPPINGS = 20, 500
 
 
 def survey(case: Case, record: Record) -> None:
-    pid = case.patient.pid
+    pid = case.process.pid
     if case.gauge == "children":
         children = [(child, stat) for child, stat in record.tree.members.items() if stat.parent == pid]
         targets = ["zombie" if stat.is_zombie else record.find(child).name for child, stat in children[-200:]]
@@ -35,7 +35,7 @@ def survey(case: Case, record: Record) -> None:
 
 
 def diagnose(case: Case) -> Finding | None:
-    resource, patient = RESOURCES[case.gauge], case.patient
+    resource, process = RESOURCES[case.gauge], case.process
     added = case.targets[-1] - case.targets[0] if case.targets else collections.Counter()
     targets = list((added or (case.targets or [added])[-1]).elements())
     if resource == "threads":
@@ -54,7 +54,7 @@ def diagnose(case: Case) -> Finding | None:
     # A service that is starting up gains connections and threads too, so with no line to blame it takes more.
     if site is None and case.rise < 3 * LEAST[case.gauge] and resource != "mappings":
         return None
-    finding = Finding(resource, patient.pid, str(patient), kind, what, rate=case.trend.rate, site=site, holder=holder)
+    finding = Finding(resource, process.pid, str(process), kind, what, rate=case.trend.rate, site=site, holder=holder)
     finding.remedy = ADVICE[remedy]
     return finding
 

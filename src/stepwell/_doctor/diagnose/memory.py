@@ -21,7 +21,7 @@ _IN_BYTES = ("heap", "resident", "size")
 
 
 def survey(case: Case) -> None:
-    if mappings := proc.mappings(case.patient.pid):
+    if mappings := proc.mappings(case.process.pid):
         case.maps = [*case.maps[-2:], mappings]
 
 
@@ -32,12 +32,12 @@ def diagnose(case: Case, is_silent: bool) -> Finding | None:
     if not case.facts and not is_silent:
         return None
     finding = _held(case) or _touched(case) or _retained(case) or _unheld(case)
-    if finding.kind == "native" and "allocations" not in case.facts and case.patient.died is None and not is_silent:
+    if finding.kind == "native" and "allocations" not in case.facts and case.process.died is None and not is_silent:
         return None
     # Healthy processes creep, as caches and arenas settle. It takes less to convict a container that is seen to grow.
     if finding.kind == "allocator" or (finding.holder and finding.kind != "native"):
         return finding
-    if case.patient.name == "gcs_server" and case.rise < _RAY_HISTORY:
+    if case.process.name == "gcs_server" and case.rise < _RAY_HISTORY:
         return None
     if case.facts:
         return finding if case.rise >= min(max(case.level / 25, 10e6), 100e6) else None
@@ -53,7 +53,7 @@ def _new(case: Case, kind: str, things: str, rate: float | None = None, **more: 
     rate = case.trend.rate if rate is None else rate
     what = f"gains {show_size(rate)}/s {things}"
     more.setdefault("remedy", ADVICE.get(kind, ""))
-    return Finding("memory", case.patient.pid, str(case.patient), kind, what, rate=rate, **more)
+    return Finding("memory", case.process.pid, str(case.process), kind, what, rate=rate, **more)
 
 
 def _line(case: Case, gauge: str) -> Facts:
@@ -96,7 +96,7 @@ def _held(case: Case) -> Finding | None:
     holder = max(bounded, key=lambda each: each["bytes_rate"])
     # The items' own sizes are the better measure, unless much is missing from them.
     filling = bounded_rate if rate / 1.5 < bounded_rate < rate * 1.5 else rate
-    remaining = _seconds_to_fill(holder) * filling - (case.patient.series.times[-1] - case.heard) * rate
+    remaining = _seconds_to_fill(holder) * filling - (case.process.series.times[-1] - case.heard) * rate
     finding = _kept_by(case, holder, "bounded", f"as a container fills to its {holder['capacity']:,} items")
     return _filling(case, finding, max(remaining, 0))
 
@@ -127,7 +127,7 @@ def _touched(case: Case) -> Finding | None:
     touched = _being_touched(case)
     if case.gauge == "data" or not touched or _is_on_heap(case):
         return None
-    remaining, series = sum(each.untouched for each in touched), case.patient.series
+    remaining, series = sum(each.untouched for each in touched), case.process.series
     reserve = "data" if case.gauge == "anon" else "size"
     if trend.find(series.times, series[reserve], max(case.trend.rise / 10, 8e6)):
         return None
@@ -162,7 +162,7 @@ def _gauge_of(mapping: proc.Mapping) -> str:
 
 
 def _filling(case: Case, finding: Finding, remaining: float) -> Finding:
-    series = case.patient.series
+    series = case.process.series
     level = show_size((series["anon"] + series["shmem"] + series["file"])[-3:].max() + remaining)
     outlook = f", and will stop at about {level} in {show_time(remaining / finding.rate)}"
     return dataclasses.replace(finding, outlook=outlook, verdict="filling", remaining=remaining)

@@ -11,7 +11,7 @@ from stepwell._doctor.diagnose.findings import Finding, counted, short
 from stepwell._doctor.diagnose.symptoms import Death, last_site, showing
 from stepwell._doctor.observe import limits
 from stepwell._doctor.observe.limits import SHM, Limit
-from stepwell._doctor.observe.record import Patient, Record
+from stepwell._doctor.observe.record import Process, Record
 from stepwell._os.sizes import show_size
 
 _CRASHES = (-signal.SIGKILL, -signal.SIGBUS, -signal.SIGSEGV, -signal.SIGABRT)
@@ -21,7 +21,7 @@ _GAUGES = {"memory": "anon", "processes": "children", "shared_memory": "shmem", 
 
 def explain(record: Record, findings: list[Finding]) -> list[Finding]:
     """The findings, led by the one that killed the job."""
-    autopsy = _Autopsy(record, findings)
+    autopsy = _Postmortem(record, findings)
     cause = autopsy.cause()
     if cause is None:
         return findings
@@ -30,11 +30,11 @@ def explain(record: Record, findings: list[Finding]) -> list[Finding]:
     return [cause, *(each for each in findings if (each.pid, each.resource) != (cause.pid, cause.resource))]
 
 
-class _Autopsy:
+class _Postmortem:
     def __init__(self, record: Record, findings: list[Finding]) -> None:
         self._record, self._findings = record, findings
-        patients = dict.fromkeys([record.driver, *record.patients])
-        self.recent = [each for each in patients if each.died is None or each.died > record.now - _RECENT]
+        processes = dict.fromkeys([record.driver, *record.processes])
+        self.recent = [each for each in processes if each.died is None or each.died > record.now - _RECENT]
 
     def cause(self) -> Finding | None:
         readers = {"descriptors": self._descriptors, "tasks": self._tasks, "space": self._space, "memory": self._memory}
@@ -47,17 +47,17 @@ class _Autopsy:
                 return finding
         return self._lost_peer()
 
-    def _blame(self, patient: Patient, resource: str, kind: str, cause: str, **changes: Any) -> Finding:
+    def _blame(self, process: Process, resource: str, kind: str, cause: str, **changes: Any) -> Finding:
         """What was known of that process while it lived, or else a finding with only the cause."""
-        known = [each for each in self._findings if (each.pid, each.resource) == (patient.pid, resource)]
-        curve = (patient.series.times, patient.series[_GAUGES.get(resource, resource)])
-        bare = Finding(resource, patient.pid, str(patient), kind, "", "stable", remedy=ADVICE[kind], curve=curve)
+        known = [each for each in self._findings if (each.pid, each.resource) == (process.pid, resource)]
+        curve = (process.series.times, process.series[_GAUGES.get(resource, resource)])
+        bare = Finding(resource, process.pid, str(process), kind, "", "stable", remedy=ADVICE[kind], curve=curve)
         finding = dataclasses.replace(known[0] if known else bare, cause=cause, **changes)
-        finding.site = finding.site or (None if finding.what else last_site(patient))
+        finding.site = finding.site or (None if finding.what else last_site(process))
         finding.seconds_to_limit = 0.0 if changes.get("limit") else finding.seconds_to_limit
         return finding
 
-    def _fastest(self, resource: str) -> Patient | None:
+    def _fastest(self, resource: str) -> Process | None:
         found = [each for each in self._findings if each.resource == resource and each.kind != "page_cache"]
         return self._record.find(max(found, key=lambda each: each.rate).pid) if found else None
 
@@ -79,8 +79,8 @@ class _Autopsy:
         return finding
 
     def _tasks(self, death: Death) -> Finding:
-        def threads(patient: Patient) -> float:
-            return float(max(patient.last.threads, patient.last_words.get("threads", 0)))
+        def threads(process: Process) -> float:
+            return float(max(process.last.threads, process.last_words.get("threads", 0)))
 
         busiest, parent = max(self.recent, key=threads), max(self.recent, key=lambda each: each.last.children)
         if max(threads(busiest), parent.last.children) < 16:
@@ -102,7 +102,7 @@ class _Autopsy:
         cause = f"{death}: {SHM if in_shm else 'the disk'}{size} was full."
         return self._blame(self._fastest(resource) or death.victim, resource, "full", cause, limit=limit)
 
-    def _is_shm_full(self, victim: Patient) -> bool:
+    def _is_shm_full(self, victim: Process) -> bool:
         """Now, or nearly so at the last look: a segment that has no name goes with the job."""
         seen = (self._record.shm, limits.of_folder(SHM))
         return any(limit and limit.room < max(limit.total / 20, victim.last.shmem) for limit in seen)
@@ -119,7 +119,7 @@ class _Autopsy:
             return self._blame(victim, "memory", "out_of_memory", cause, limit=limit)
         return self._shared_memory_limit(victim, str(death))
 
-    def _shared_memory_limit(self, victim: Patient, death: str) -> Finding:
+    def _shared_memory_limit(self, victim: Process, death: str) -> Finding:
         """Whoever asks last, or is the killer's choice, dies of what another has taken."""
         culprit = self._fastest("memory") or max(self.recent, key=lambda each: each.memory)
         limit = limits.tightest(self._record.memory)
@@ -129,7 +129,7 @@ class _Autopsy:
             cause += f" The one to blame is {culprit}, which held {show_size(culprit.memory)}."
         return self._blame(culprit, "memory", "out_of_memory", cause, limit=limit)
 
-    def _signalled(self, victim: Patient) -> Finding | None:
+    def _signalled(self, victim: Process) -> Finding | None:
         number = signal.Signals(-(victim.exit_code or 0))
         if number == signal.SIGBUS:
             if self._is_shm_full(victim):
@@ -153,21 +153,21 @@ class _Autopsy:
         first = min(ended, key=lambda each: (each.exit_code == -signal.SIGTERM, each.died or 1e18), default=None)
         return self._ended(first) if first and mourners else None
 
-    def _ended(self, patient: Patient) -> Finding:
-        code, errors = patient.exit_code or 0, patient.last_words.get("errors")
+    def _ended(self, process: Process) -> Finding:
+        code, errors = process.exit_code or 0, process.last_words.get("errors")
         if errors:
-            how = f"died of {errors[-1]['kinds'][0]} at {short(last_site(patient))}"
+            how = f"died of {errors[-1]['kinds'][0]} at {short(last_site(process))}"
         else:
             how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with {code}"
-        cause = f"{patient} {how}" + f", holding {show_size(patient.memory)}" * bool(patient.memory) + "."
+        cause = f"{process} {how}" + f", holding {show_size(process.memory)}" * bool(process.memory) + "."
         cause += " The kernel counted no kill for memory." * (code == -signal.SIGKILL)
         kind = "killed" if code in (-signal.SIGKILL, -signal.SIGTERM) else "crashed"
-        return self._blame(patient, "processes", kind, cause, curve=None)
+        return self._blame(process, "processes", kind, cause, curve=None)
 
 
-def _descriptors(patient: Patient) -> Limit:
-    total = patient.last_words.get("limit") or patient.rlimits.get("NOFILE") or 2**30
-    used = max(len(patient.last_words.get("descriptors", [])), patient.series["descriptors"][-3:].max(initial=0))
+def _descriptors(process: Process) -> Limit:
+    total = process.last_words.get("limit") or process.rlimits.get("NOFILE") or 2**30
+    used = max(len(process.last_words.get("descriptors", [])), process.series["descriptors"][-3:].max(initial=0))
     return Limit("descriptor limit (ulimit -n)", total, used)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepwell._doctor.diagnose.findings import Finding, counted, show_time, verdict_of
-from stepwell._doctor.observe.record import Patient
+from stepwell._doctor.observe.record import Process
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Report:
     exit_code: int | None = None
     seconds: float = 0.0
     findings: list[Finding] = field(default_factory=list)
-    patients: list[Patient] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -28,7 +28,7 @@ class Report:
         named = {finding.pid for finding in self.findings}
         spawning = {each.pid for each in self.findings if each.resource == "processes" and each.verdict == "leak"}
         watched = [
-            each for each in self.patients if (each.died or self.seconds) - each.born >= min(2, self.seconds / 2)
+            each for each in self.processes if (each.died or self.seconds) - each.born >= min(2, self.seconds / 2)
         ]
         stable = [each for each in watched if each.pid not in named and each.parent not in spawning]
         if not self.findings:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from stepwell._doctor.observe.record import Patient
+from stepwell._doctor.observe.record import Process
 
 _PATTERNS = {
     "descriptors": r"Too many open files|\[Errno 24\]|items of ancdata",
@@ -15,24 +15,24 @@ _PATTERNS = {
 
 
 class Death(NamedTuple):
-    victim: Patient
+    victim: Process
     error: str
 
     def __str__(self) -> str:
         return f"{self.victim} died of {self.error}"
 
 
-def showing(symptom: str, patients: list[Patient]) -> list[Death]:
+def showing(symptom: str, processes: list[Process]) -> list[Death]:
     """Who died of such an error, the earliest first."""
     deaths = []
-    for patient in sorted(patients, key=lambda each: each.last_words.get("time", 0)):
-        for error in patient.last_words.get("errors", []):
+    for process in sorted(processes, key=lambda each: each.last_words.get("time", 0)):
+        for error in process.last_words.get("errors", []):
             if match := re.search(_PATTERNS[symptom], f"{' '.join(error['kinds'])}: {error['text']}"):
                 line = next((line.strip() for line in error["text"].splitlines() if match[0] in line), "")
-                deaths.append(Death(patient, error["kinds"][0] + f" ({line[:120]})" * bool(line)))
+                deaths.append(Death(process, error["kinds"][0] + f" ({line[:120]})" * bool(line)))
                 break
     return deaths
 
 
-def last_site(patient: Patient) -> str | None:
-    return next((error["site"] for error in patient.last_words.get("errors", []) if error["site"]), None)
+def last_site(process: Process) -> str | None:
+    return next((error["site"] for error in process.last_words.get("errors", []) if error["site"]), None)

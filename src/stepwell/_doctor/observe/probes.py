@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell._doctor.observe import proc
-from stepwell._doctor.observe.record import Patient, Record
+from stepwell._doctor.observe.record import Process, Record
 
 Facts = dict[str, Any]
 _AT_ONCE = 8
@@ -41,30 +41,30 @@ class Probes:
 
     def __init__(self, record: Record, folder: Path | None) -> None:
         self._record, self._folder = record, folder
-        self._talks: dict[Patient, _Talk] = {}
+        self._talks: dict[Process, _Talk] = {}
 
-    def answer(self, patient: Patient, topic: str) -> Answer | None:
-        return self._talks[patient].answers.get(topic) if patient in self._talks else None
+    def answer(self, process: Process, topic: str) -> Answer | None:
+        return self._talks[process].answers.get(topic) if process in self._talks else None
 
-    def is_silent(self, patient: Patient) -> bool:
+    def is_silent(self, process: Process) -> bool:
         """It has no probe, or a native call holds the GIL."""
-        talk = self._talks.get(patient, _Talk())
+        talk = self._talks.get(process, _Talk())
         if self._folder is None or talk.asked is None:
             return self._folder is None
-        is_taken = not os.path.exists(self._folder / f"{patient.pid}.ask")
+        is_taken = not os.path.exists(self._folder / f"{process.pid}.ask")
         return self._record.now - talk.asked > (_PATIENCE_ONCE_TAKEN + 5 * talk.seconds if is_taken else _PATIENCE)
 
-    def busy_since(self, patient: Patient) -> float | None:
+    def busy_since(self, process: Process) -> float | None:
         """When the burst began that is slowing it now."""
-        talk = self._talks.get(patient, _Talk())
-        return None if self.is_silent(patient) or {*talk.topics} <= {"files", "trim"} else talk.asked
+        talk = self._talks.get(process, _Talk())
+        return None if self.is_silent(process) or {*talk.topics} <= {"files", "trim"} else talk.asked
 
-    def ask(self, patient: Patient, wanted: dict[str, bool], pause: float = 0.0) -> None:
+    def ask(self, process: Process, wanted: dict[str, bool], pause: float = 0.0) -> None:
         """Asks about those topics that are due. One that is settled (True) is looked at again far more rarely.
 
         `pause` is the longest that the growth rests, which a burst must outlast.
         """
-        talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
+        talk, now = self._talks.setdefault(process, _Talk()), self._record.now
         due = [topic for topic, settled in wanted.items() if now >= self._due(talk, topic, settled)]
         if self._folder is None or not due or not self._may_ask(talk, due):
             return
@@ -73,20 +73,20 @@ class Probes:
             max(_SHORTEST * 2 ** min(tries, 2), 2.2 * pause), 4 * _SHORTEST * 2 ** min(tries, 4), _LONGEST
         )
         talk.asked, talk.topics = now, due
-        words = [str(talk.seconds), *due, *["patiently"] * (now - patient.born > _WARM_UP and due != ["files"])]
+        words = [str(talk.seconds), *due, *["patiently"] * (now - process.born > _WARM_UP and due != ["files"])]
         draft = self._folder / "draft"
         with contextlib.suppress(OSError):
             draft.write_text(" ".join(words))
-            draft.replace(self._folder / f"{patient.pid}.ask")
+            draft.replace(self._folder / f"{process.pid}.ask")
 
-    def importers(self) -> list[Patient]:
+    def importers(self) -> list[Process]:
         """Who has been warming up since the last call."""
         found = []
         for path in self._folder.glob("*.importing") if self._folder else []:
             with contextlib.suppress(OSError, KeyError):
                 path.rmdir()
                 found.append(self._record.living[int(path.stem)])
-        return [patient for patient in found if self._record.now - patient.born <= _WARM_UP]
+        return [process for process in found if self._record.now - process.born <= _WARM_UP]
 
     def collect(self) -> None:
         if self._folder is None:
@@ -96,12 +96,12 @@ class Probes:
             pid, _, suffix = name.partition(".")
             if suffix in hearers and (facts := self._take(self._folder / name)):
                 hearers[suffix](self._record.find(int(pid)), facts)
-        for patient, talk in list(self._talks.items()):
-            if patient.died is not None and talk.asked is not None:
+        for process, talk in list(self._talks.items()):
+            if process.died is not None and talk.asked is not None:
                 talk.asked = None
-                (self._folder / f"{patient.pid}.ask").unlink(missing_ok=True)
-            if patient.died is not None and patient not in self._record.dead:
-                del self._talks[patient]
+                (self._folder / f"{process.pid}.ask").unlink(missing_ok=True)
+            if process.died is not None and process not in self._record.dead:
+                del self._talks[process]
 
     def _may_ask(self, talk: _Talk, topics: list[str]) -> bool:
         """A long burst makes way for something new."""
@@ -124,8 +124,8 @@ class Probes:
             return dict(ast.literal_eval(proc.text(taken)))
         return {}
 
-    def _hear(self, patient: Patient, facts: Facts) -> None:
-        talk, now = self._talks.setdefault(patient, _Talk()), self._record.now
+    def _hear(self, process: Process, facts: Facts) -> None:
+        talk, now = self._talks.setdefault(process, _Talk()), self._record.now
         for topic in facts["topics"]:
             earlier = talk.answers.get(topic)
             if facts.get("done") or earlier is None or not earlier.facts.get("done") or earlier.facts.get("importing"):
@@ -136,10 +136,10 @@ class Probes:
         if facts.get("done"):
             talk.asked = None
 
-    def _hear_exit(self, patient: Patient, facts: Facts) -> None:
-        patient.is_exiting = True
+    def _hear_exit(self, process: Process, facts: Facts) -> None:
+        process.is_exiting = True
 
-    def _hear_last(self, patient: Patient, facts: Facts) -> None:
-        patient.last_words = facts | {"time": self._record.now}
+    def _hear_last(self, process: Process, facts: Facts) -> None:
+        process.last_words = facts | {"time": self._record.now}
         for pid, code in list(facts.get("children", {}).items())[-16:]:
             self._record.find(pid).exit_code = code

@@ -15,7 +15,7 @@ _SLOW_EVERY = 4
 
 
 @dataclass(eq=False)
-class Patient:
+class Process:
     pid: int
     parent: int
     started: int
@@ -43,9 +43,9 @@ class Record:
     def __init__(self, pid: int, folder: Path | None = None, root: Path = Path("/")) -> None:
         self.tree, self.machine = Tree(pid, folder), limits.Machine(pid, root)
         self.began, self.began_at, self.now = time.monotonic(), time.time(), 0.0
-        self.living: dict[int, Patient] = {}
-        self.dead: list[Patient] = []
-        self.driver = Patient(pid, 0, 0, 0.0, "the driver")
+        self.living: dict[int, Process] = {}
+        self.dead: list[Process] = []
+        self.driver = Process(pid, 0, 0, 0.0, "the driver")
         self.memory = self.machine.memory()
         self.shm = limits.of_folder(limits.SHM)
         self.oom_kills = self.machine.oom_kills()
@@ -53,16 +53,16 @@ class Record:
         self._rounds = 0
 
     @property
-    def patients(self) -> list[Patient]:
+    def processes(self) -> list[Process]:
         return [*self.living.values(), *self.dead]
 
     def sample(self) -> None:
         members = self.tree.refresh()
         self.now = time.monotonic() - self.began
-        for pid, patient in list(self.living.items()):
+        for pid, process in list(self.living.items()):
             stat = members.get(pid)
-            if stat is None or stat.is_zombie or stat.started != patient.started:
-                self._bury(patient, stat)
+            if stat is None or stat.is_zombie or stat.started != process.started:
+                self._bury(process, stat)
         children = self.tree.children()
         for pid in self.tree.living():
             if not (pid in self.living and self.living[pid].is_exiting) and (reading := proc.read(pid)):
@@ -71,11 +71,11 @@ class Record:
             self.memory, self.shm = self.machine.memory(), limits.of_folder(limits.SHM)
         self._rounds += 1
 
-    def find(self, pid: int) -> Patient:
+    def find(self, pid: int) -> Process:
         """The process of that id, which may have lived too briefly to be seen."""
-        known = [patient for patient in (*self.living.values(), *self.dead[::-1], self.driver) if patient.pid == pid]
+        known = [process for process in (*self.living.values(), *self.dead[::-1], self.driver) if process.pid == pid]
         if not known:
-            known.append(Patient(pid, self.driver.pid, 0, self.now, "a worker", died=self.now))
+            known.append(Process(pid, self.driver.pid, 0, self.now, "a worker", died=self.now))
             self._keep(known[0])
         return known[0]
 
@@ -86,47 +86,47 @@ class Record:
         if 128 < code < 160 and children:
             children[-1].exit_code = 128 - code
 
-    def own_limits(self, patient: Patient) -> dict[str, limits.Limit]:
+    def own_limits(self, process: Process) -> dict[str, limits.Limit]:
         """Against its recent peaks, since it is a peak that hits a limit."""
-        recent = patient.series.times >= patient.series.times[-1] - 3 if len(patient.series) else []
-        peaks = proc.Reading(*(patient.series[name][recent].max(initial=0) for name in proc.Reading._fields))
-        return limits.of_process(peaks, patient.rlimits, self.machine.map_count)
+        recent = process.series.times >= process.series.times[-1] - 3 if len(process.series) else []
+        peaks = proc.Reading(*(process.series[name][recent].max(initial=0) for name in proc.Reading._fields))
+        return limits.of_process(peaks, process.rlimits, self.machine.map_count)
 
-    def _admit(self, pid: int) -> Patient:
+    def _admit(self, pid: int) -> Process:
         stat = self.tree.members[pid]
         is_driver = pid == self.driver.pid and self.driver.died is None
-        patient = self.living[pid] = self.driver if is_driver else Patient(pid, stat.parent, 0, self.now)
-        patient.started = stat.started
-        return patient
+        process = self.living[pid] = self.driver if is_driver else Process(pid, stat.parent, 0, self.now)
+        process.started = stat.started
+        return process
 
-    def _add(self, patient: Patient, reading: proc.Reading) -> None:
-        mappings = patient.last.mappings
-        is_due = len(patient.series) < _SLOW_EVERY or self._rounds % _SLOW_EVERY == 0
+    def _add(self, process: Process, reading: proc.Reading) -> None:
+        mappings = process.last.mappings
+        is_due = len(process.series) < _SLOW_EVERY or self._rounds % _SLOW_EVERY == 0
         if is_due:
-            patient.rlimits = proc.rlimits(patient.pid) or patient.rlimits
-            self._name(patient)
-        if reading.size != patient.last.size or self._rounds % _SLOW_EVERY**2 == 0:
-            mappings = proc.count_mappings(patient.pid)
-        patient.last = reading._replace(mappings=mappings)
-        patient.series.add(self.now, patient.last)
+            process.rlimits = proc.rlimits(process.pid) or process.rlimits
+            self._name(process)
+        if reading.size != process.last.size or self._rounds % _SLOW_EVERY**2 == 0:
+            mappings = proc.count_mappings(process.pid)
+        process.last = reading._replace(mappings=mappings)
+        process.series.add(self.now, process.last)
 
-    def _name(self, patient: Patient) -> None:
-        command = proc.command(patient.pid)
-        if patient is self.driver:
+    def _name(self, process: Process) -> None:
+        command = proc.command(process.pid)
+        if process is self.driver:
             self._command = command
         elif command:
-            self.machine.notice(patient.pid, command)
-            patient.name = "a worker" if command == self._command else _name_of(command)
+            self.machine.notice(process.pid, command)
+            process.name = "a worker" if command == self._command else _name_of(command)
 
-    def _bury(self, patient: Patient, stat: proc.Stat | None) -> None:
-        patient.died = self.now
-        if stat and stat.is_zombie and patient.exit_code is None:
-            patient.exit_code = os.waitstatus_to_exitcode(stat.wait_status)
-        del self.living[patient.pid]
-        self._keep(patient)
+    def _bury(self, process: Process, stat: proc.Stat | None) -> None:
+        process.died = self.now
+        if stat and stat.is_zombie and process.exit_code is None:
+            process.exit_code = os.waitstatus_to_exitcode(stat.wait_status)
+        del self.living[process.pid]
+        self._keep(process)
 
-    def _keep(self, patient: Patient) -> None:
-        self.dead.append(patient)
+    def _keep(self, process: Process) -> None:
+        self.dead.append(process)
         if len(self.dead) > _KEPT_DEAD:
             # The newest half stays, for the post-mortem; of the rest, the largest.
             self.dead.remove(min(self.dead[: _KEPT_DEAD // 2], key=lambda dead: (dead is self.driver, dead.memory)))

@@ -19,7 +19,7 @@ class _Suspect:
     caught: set[str] = field(default_factory=set)
 
 
-class Stakeout:
+class WritePoller:
     """One thread looks at all the suspects' descriptors, many times a second, for as long as there are suspects."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Stakeout:
     def watch(self, pids: list[int]) -> None:
         self._suspects = {pid: self._suspects.get(pid) or _Suspect() for pid in pids}
         if pids and not self._thread.is_alive():
-            self._thread = threading.Thread(target=self._run, name="stepwell-stakeout", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="stepwell-write-poller", daemon=True)
             # The job may have used up the limit on threads.
             with contextlib.suppress(RuntimeError):
                 self._thread.start()

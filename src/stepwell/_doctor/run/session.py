@@ -49,9 +49,9 @@ def run(command: list[str], show: Show, *, restart: bool = False, root: Path = P
             say(f"restart {policy.restarts} of the job{reason}.")
     # The last run may have been too short to show what made the others restart.
     if earlier.verdict == "leak" and not any(finding.verdict == "leak" and finding.site for finding in report.findings):
-        report.findings, report.patients = (
+        report.findings, report.processes = (
             [each for each in report.findings if each.cause] + earlier.findings,
-            earlier.patients,
+            earlier.processes,
         )
     if request:
         report.exit_code = report.exit_code or restarts.EXIT_CODE

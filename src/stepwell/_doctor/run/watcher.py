@@ -78,7 +78,7 @@ class Watcher:
         self._show(report)
 
     def _report(self) -> Report:
-        return Report(self._title, None, self.record.now, self._diagnosis.findings, self.record.patients)
+        return Report(self._title, None, self.record.now, self._diagnosis.findings, self.record.processes)
 
     def _announce(self, findings: list[Finding]) -> None:
         """Once for each diagnosis, when it has lasted or is pressing; and again if it turns out to be over."""

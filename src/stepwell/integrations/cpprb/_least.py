@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from stepwell._engine.open_table import Backing
+from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
 from stepwell._schema.convert import Array
 
@@ -37,9 +37,9 @@ class Least:
         drawable = priorities > 0
         np.minimum.at(self._bounds, ids[drawable] // _BLOCK % len(self._bounds), priorities[drawable])
 
-    def find(self, backing: Backing) -> float:
+    def find(self, backing: OpenTable) -> float:
         """Under the lock."""
-        bounds, (first, stop) = self._bounds, backing.ring.span()
+        bounds, (first, stop) = self._bounds, backing.native.span()
         if stop != self._stop:
             bounds[np.arange(max(first, self._stop) // _BLOCK, stop // _BLOCK + 1) % len(bounds)] = 0
             self._stop = stop
@@ -52,8 +52,8 @@ class Least:
             bounds[place] = least
 
 
-def _read_least(backing: Backing, start: int, stop: int) -> float:
+def _read_least(backing: OpenTable, start: int, stop: int) -> float:
     priorities = np.empty(max(0, stop - start))
     if len(priorities):
-        backing.ring.priorities(np.arange(start, stop), priorities)
+        backing.native.priorities(np.arange(start, stop), priorities)
     return float(priorities.min(initial=np.inf, where=priorities > 0))

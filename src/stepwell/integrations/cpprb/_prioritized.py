@@ -47,7 +47,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         table, ids, masses = self._ring.table, np.empty(count, np.int64), np.empty(count)
         backing, points = table._open(), (np.arange(count) + np.random.random(count)) / count
         with backing.engine.locked:
-            if not len(table) or backing.ring.draw(points, ids, masses) <= 0:
+            if not len(table) or backing.native.draw(points, ids, masses) <= 0:
                 raise draws.nothing_to_draw(backing, None)
             if self._ring.notes.get("updater", self._least.name) != self._least.name:
                 self._least.forget()

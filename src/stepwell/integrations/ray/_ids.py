@@ -7,22 +7,22 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from stepwell._schema.convert import Array
-from stepwell.integrations.ray._pending import Slip
+from stepwell.integrations.ray._pending import Acknowledgement
 
 
 class Ids(NDArrayOperatorsMixin):
     """The ids of steps on their way. Any use, as an int or an array, waits until the steps are acknowledged."""
 
-    def __init__(self, shape: tuple[int, ...], wait: Callable[[list[Slip]], None]) -> None:
+    def __init__(self, shape: tuple[int, ...], wait: Callable[[list[Acknowledgement]], None]) -> None:
         self._shape, self._wait = shape, wait
-        # Rows of the call, their parcel's slip, and where in the parcel they begin.
-        self._pieces: list[tuple[Any, Slip, int]] = []
+        # Rows of the call, their write's acknowledgement, and where in the write they begin.
+        self._pieces: list[tuple[Any, Acknowledgement, int]] = []
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self._wait([slip for _, slip, _ in self._pieces])
+        self._wait([ack for _, ack, _ in self._pieces])
         ids = np.full(self._shape or 1, -1, np.int64)
-        for rows, slip, start in self._pieces:
-            ids[rows] = slip.ids[start : start + len(rows)]  # type: ignore[index]
+        for rows, ack, start in self._pieces:
+            ids[rows] = ack.ids[start : start + len(rows)]  # type: ignore[index]
         return ids.reshape(self._shape).astype(dtype or np.int64)
 
     def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
@@ -60,5 +60,5 @@ class Ids(NDArrayOperatorsMixin):
         return (np.array, (self.__array__(),)) if self._shape else (int, (self.__index__(),))
 
     def __repr__(self) -> str:
-        waiting = any(slip.ids is None for _, slip, _ in self._pieces)
+        waiting = any(ack.ids is None for _, ack, _ in self._pieces)
         return "<ids of steps on their way>" if waiting else str(self.__array__())

@@ -18,34 +18,34 @@ from stepwell._errors import StepwellError, UsageError
 from stepwell._schema import schema
 from stepwell._schema.convert import Array
 from stepwell.integrations.ray._messages import CUT, LEASE, Write
-from stepwell.integrations.ray._pending import Contents, Parcel, Slip
+from stepwell.integrations.ray._pending import Acknowledgement, Contents, PendingWrite
 from stepwell.integrations.ray._shards import POLL, Shards, Unavailable
 from stepwell.integrations.ray._wire import Packer
 
-# Seconds that a parcel waits to be filled; and that one waits after its shard has refused it.
+# Seconds that a write waits to be filled; and that one waits after its shard has refused it.
 _LINGER, _RETRY = 0.05, 0.5
-# A shard's parcels: one on its way, one ready and one being filled.
-_MAX_PARCELS = 3
+# A shard's writes: one on its way, one ready and one being filled.
+_MAX_WRITES = 3
 
 
 class _Lane:
-    """The way to one shard. Only its first parcel is ever on its way, so they arrive in order."""
+    """The way to one shard. Only its first write is ever on its way, so they arrive in order."""
 
     def __init__(self, shard: int) -> None:
         self.shard, self.number = shard, 0
-        self.parcels: collections.deque[Parcel] = collections.deque()
+        self.writes: collections.deque[PendingWrite] = collections.deque()
         self.streams: set[int] = set()  # that the shard has open, or will have
         self.reply: concurrent.futures.Future[Any] | None = None
         self.sent = time.monotonic()
-        self.has_failed = False  # its first parcel's last attempt
+        self.has_failed = False  # its first write's last attempt
         self.error: BaseException | None = None  # of that attempt, if it was the shard's own
 
     def takes_rows(self) -> bool:
-        return bool(self.parcels) and self.parcels[-1].is_open and not self.parcels[-1].is_full
+        return bool(self.writes) and self.writes[-1].is_open and not self.writes[-1].is_full
 
 
 class Outbox:
-    """`limit` is the size of a parcel."""
+    """`limit` is the size of a write."""
 
     def __init__(self, shards: Shards, fields: schema.Fields, limit: int) -> None:
         self._shards, self._fields, self._limit = shards, fields, limit
@@ -62,30 +62,30 @@ class Outbox:
 
     def put(
         self, shard: int, streams: int | list[int], columns: Sequence[Any], priorities: Array | None, rows: Any
-    ) -> tuple[Any, Slip, int] | None:
+    ) -> tuple[Any, Acknowledgement, int] | None:
         """Waits for room, and takes the first of `rows`. Returns those and their place; None if the shard is down."""
         with self._changed:
             lane = self._lane(shard)
-            while len(lane.parcels) + (not lane.takes_rows()) > _MAX_PARCELS:
+            while len(lane.writes) + (not lane.takes_rows()) > _MAX_WRITES:
                 self.check()
                 if self._shards.is_down(shard):
                     return None
                 self._changed.wait(POLL)
-            parcel = self._open_parcel(lane, for_rows=True)
+            pending = self._open_write(lane, for_rows=True)
             lane.streams.update(streams if isinstance(streams, list) else [streams])
             try:
-                self._filling, start = True, len(parcel)
-                taken = parcel.put(streams, columns, priorities, rows)
+                self._filling, start = True, len(pending)
+                taken = pending.put(streams, columns, priorities, rows)
             finally:
                 self._filling = False
-            if parcel.is_full:
+            if pending.is_full:
                 self._wake.put(None)
-            return rows[:taken], parcel.slip, start
+            return rows[:taken], pending.ack, start
 
     def end(self, shard: int, kind: int, stream: int) -> None:
         with self._changed:
-            parcel = self._open_parcel(lane := self._lane(shard), for_rows=False)
-            parcel.operations.append((kind, stream, len(parcel)))
+            pending = self._open_write(lane := self._lane(shard), for_rows=False)
+            pending.operations.append((kind, stream, len(pending)))
             if kind == CUT:
                 lane.streams.discard(stream)
 
@@ -95,22 +95,22 @@ class Outbox:
             if error:
                 raise error.with_traceback(None)
 
-    def settle(self, slips: list[Slip] | None = None, strict: bool = True) -> None:
-        """Waits for these parcels, or all so far. Unless `strict`, it passes over shards that can't take them."""
+    def settle(self, acks: list[Acknowledgement] | None = None, strict: bool = True) -> None:
+        """Waits for these writes, or all so far. Unless `strict`, it passes over shards that can't take them."""
         with self._changed:
-            if slips is None:
-                slips = [lane.parcels[-1].slip for lane in self._lanes.values() if lane.parcels]
-            for shard in {slip.shard for slip in slips if slip.ids is None}:
-                self._lane(shard).parcels[-1].is_open = False
+            if acks is None:
+                acks = [lane.writes[-1].ack for lane in self._lanes.values() if lane.writes]
+            for shard in {ack.shard for ack in acks if ack.ids is None}:
+                self._lane(shard).writes[-1].is_open = False
                 self._wake.put(None)
-            while any(slip.ids is None and not self._is_stuck(self._lanes[slip.shard]) for slip in slips):
+            while any(ack.ids is None and not self._is_stuck(self._lanes[ack.shard]) for ack in acks):
                 self._shards.require_connection()
                 self._changed.wait(POLL)
             self._shards.report()
-            for shard in sorted({slip.shard for slip in slips if slip.ids is None} if strict else ()):
+            for shard in sorted({ack.shard for ack in acks if ack.ids is None} if strict else ()):
                 if error := self._failure or self._lanes[shard].error:
                     raise error.with_traceback(None)
-                if count := sum(map(len, self._lanes[shard].parcels)):
+                if count := sum(map(len, self._lanes[shard].writes)):
                     raise Unavailable(
                         f"{self._shards.name(shard)} is down, and hasn't acknowledged {count:,} steps. "
                         "This process keeps them until it is back."
@@ -135,11 +135,11 @@ class Outbox:
             )
         return self._lanes[shard] if shard in self._lanes else self._lanes.setdefault(shard, _Lane(shard))
 
-    def _open_parcel(self, lane: _Lane, for_rows: bool) -> Parcel:
-        if not lane.parcels or not lane.parcels[-1].is_open or (for_rows and lane.parcels[-1].is_full):
-            lane.parcels.append(Parcel(lane.shard, self._fields, self._limit, time.monotonic()))
+    def _open_write(self, lane: _Lane, for_rows: bool) -> PendingWrite:
+        if not lane.writes or not lane.writes[-1].is_open or (for_rows and lane.writes[-1].is_full):
+            lane.writes.append(PendingWrite(lane.shard, self._fields, self._limit, time.monotonic()))
             self._wake.put(None)
-        return lane.parcels[-1]
+        return lane.writes[-1]
 
     def _is_stuck(self, lane: _Lane) -> bool:
         return bool(self._failure or lane.error) or self._shards.is_down(lane.shard)
@@ -160,7 +160,7 @@ class Outbox:
             self._failure = error
 
     def _is_over(self, lane: _Lane) -> bool:
-        return not lane.parcels or bool(lane.error) or self._shards.is_lost(lane.shard)
+        return not lane.writes or bool(lane.error) or self._shards.is_lost(lane.shard)
 
     def _tend(self, lane: _Lane) -> float:
         """Returns the seconds until the lane next needs looking after."""
@@ -173,32 +173,32 @@ class Outbox:
             lane.sent = now
         elif now - lane.sent > shards.timeout:
             shards.give_up(lane.shard, f"it hasn't answered for {shards.timeout:g} s")
-        # The next parcel is packed while the shard works on this one.
-        if len(lane.parcels) > 1 and lane.parcels[1].is_full:
-            self._pack(lane.parcels[1])
+        # The next write is packed while the shard works on this one.
+        if len(lane.writes) > 1 and lane.writes[1].is_full:
+            self._pack(lane.writes[1])
         return min(_RETRY, shards.timeout / 4)
 
     def _send(self, lane: _Lane, now: float) -> float:
         with self._changed:
-            if not lane.parcels and lane.streams and now - lane.sent > LEASE / 8:
-                self._open_parcel(lane, for_rows=False)
-            if not lane.parcels or self._shards.is_lost(lane.shard):
+            if not lane.writes and lane.streams and now - lane.sent > LEASE / 8:
+                self._open_write(lane, for_rows=False)
+            if not lane.writes or self._shards.is_lost(lane.shard):
                 return 1
-            parcel = lane.parcels[0]
-            due = parcel.born + _LINGER if parcel.is_open and not parcel.is_full else now
+            pending = lane.writes[0]
+            due = pending.born + _LINGER if pending.is_open and not pending.is_full else now
             if (due := lane.sent + _RETRY if lane.has_failed else due) > now:
                 return due - now
-        contents = self._pack(parcel)
-        message = Write(self._writer, lane.number, self._text, parcel.operations, *contents)
+        contents = self._pack(pending)
+        message = Write(self._writer, lane.number, self._text, pending.operations, *contents)
         reply = lane.reply = self._shards.send(lane.shard, "write", message).future()
         lane.sent = time.monotonic()
         reply.add_done_callback(self._wake.put)
         return 0
 
-    def _pack(self, parcel: Parcel) -> Contents:
+    def _pack(self, pending: PendingWrite) -> Contents:
         with self._changed:
-            parcel.is_open = False
-        return parcel.contents(self._packer)
+            pending.is_open = False
+        return pending.contents(self._packer)
 
     def _receive(self, lane: _Lane, reply: concurrent.futures.Future[Any]) -> None:
         failure = reply.exception()
@@ -207,7 +207,7 @@ class Outbox:
             lane.reply, lane.has_failed, lane.error = None, bool(failure), error
             if not failure:
                 ids = np.concatenate([np.arange(*span) for span in self._shards.read(lane.shard, reply.result())])
-                lane.parcels.popleft().slip.ids = ids * len(self._shards) + lane.shard
+                lane.writes.popleft().ack.ids = ids * len(self._shards) + lane.shard
                 lane.number += 1
             self._changed.notify_all()
 

@@ -19,17 +19,17 @@ _MAX_ROWS = 8192
 _OVERHEAD = 64
 
 
-class Slip:
-    """All that is kept of a parcel once its shard has acknowledged it."""
+class Acknowledgement:
+    """All that is kept of a write once its shard has acknowledged it."""
 
     def __init__(self, shard: int) -> None:
         self.shard = shard
         self.ids: Array | None = None
 
 
-class Parcel:
+class PendingWrite:
     def __init__(self, shard: int, fields: Fields, limit: int, born: float) -> None:
-        self.slip, self.born, self.is_open = Slip(shard), born, True
+        self.ack, self.born, self.is_open = Acknowledgement(shard), born, True
         self.operations: list[Operation] = []
         self._fields, self._room = fields, limit
         self._row_bytes = sum(map(fixed_size, fields.values())) + _OVERHEAD

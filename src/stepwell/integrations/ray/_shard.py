@@ -25,7 +25,7 @@ from stepwell.integrations.ray._receipts import Receipts
 STORE, RECEIPTS = "store", "receipts.sqlite"
 _ATTRIBUTES = ("ids", "episode", "t", "discount", "mask", "is_first", "is_last")
 # Seconds that the shard's previous process may take to go.
-_PATIENCE = 10
+_HANDOVER_SECONDS = 10
 # As in native/select/sum_tree.hpp.
 _LOG_LEAST_MASS = math.log(1e-300)
 
@@ -125,7 +125,7 @@ class Shard:
         name, folder, ram, disk, capacity, alpha, declared, seed = self._settings
         with os_errors("make the folder", folder := os.path.expanduser(folder)):
             os.makedirs(folder, exist_ok=True)
-        receipts = Receipts(os.path.join(folder, RECEIPTS), _PATIENCE)
+        receipts = Receipts(os.path.join(folder, RECEIPTS), _HANDOVER_SECONDS)
         store = stepwell.open(os.path.join(folder, STORE), ram=ram, disk=disk, seed=seed)
         table = store.table(name, capacity=capacity, fields=schema.from_text(declared), alpha=alpha)
         receipts.recover(table.ids.stop)
@@ -133,7 +133,7 @@ class Shard:
         self._receipts, self._store, self._table, self._is_open = receipts, store, table, True
 
     def _apply(self, message: Write, done: int, streams: set[int]) -> None:
-        ring, start = self._table._writable().ring, 0
+        native, start = self._table._writable().native, 0
         count = message.operations[-1][2] if message.operations else 0
         framed = {name: column for name, column in message.columns.items() if isinstance(column, _wire.Framed)}
         columns: dict[str, Any] = message.columns | _wire.unpack([(framed, np.arange(count))], count)
@@ -147,15 +147,15 @@ class Shard:
                 steps = tuple(column[rows] for column in columns.values())
                 self._add(steps, keys, kind == RUN, None if priorities is None else priorities[rows])
             elif kind == END and stop >= done:
-                ring.end(_key(message.writer, numbers), cut=False)
+                native.end(_key(message.writer, numbers), cut=False)
             elif kind == CUT:
-                ring.end(_key(message.writer, numbers), cut=True)
+                native.end(_key(message.writer, numbers), cut=True)
                 streams.discard(numbers)
             start = stop
 
     def _add(self, steps: tuple[Any, ...], keys: list[Any], one_stream: bool, priorities: Array | None) -> None:
         """The client has cleaned the columns."""
-        if self._table._writable().ring.add_many(steps, keys, one_stream, None, priorities, True) is None:
+        if self._table._writable().native.add_many(steps, keys, one_stream, None, priorities, True) is None:
             raise FieldError(f"the shard in {self._settings.folder!r} got columns that don't fit its fields.")
 
     def _expire(self) -> None:
@@ -165,7 +165,7 @@ class Shard:
             if time.monotonic() - heard < _messages.LEASE:
                 return
             for number in streams:
-                self._table._writable().ring.end(_key(writer, number), cut=True)
+                self._table._writable().native.end(_key(writer, number), cut=True)
             del self._writers[writer]
 
     def _still_issued(self, ids: Array) -> Array:

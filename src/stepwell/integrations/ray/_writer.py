@@ -19,8 +19,8 @@ from stepwell.integrations.ray._shards import Shards
 
 Key = int | bytes
 
-# A parcel's size, and that of one for each shard that the writer uses.
-_PARCEL, _ALL_PARCELS = 4 << 20, 16 << 20
+# A write's size, and that of one for each shard that the writer uses.
+_WRITE_BYTES, _ALL_WRITES_BYTES = 4 << 20, 16 << 20
 
 
 @dataclass(slots=True)
@@ -132,7 +132,7 @@ class Writer:
             for index, (name, field) in enumerate(fields.items())
             if name in ("terminated", "truncated") and fixed_size(field) == item_size(field) and field.dtype.kind != "c"
         ]
-        return Outbox(self._shards, fields, min(_PARCEL, _ALL_PARCELS // len(homes)))
+        return Outbox(self._shards, fields, min(_WRITE_BYTES, _ALL_WRITES_BYTES // len(homes)))
 
     def _priorities(self, given: Array | None, count: int) -> Array | None:
         if self._alpha is None or not count:

@@ -51,16 +51,16 @@ def _saved(folder: Path) -> list[Path]:
 
 def to_state(ring: Ring) -> dict[str, Any]:
     """Text and tensors only, so that `torch.load` reads it with `weights_only`."""
-    image, chunks, checksums = saving.encode(ring)
+    description, chunks, checksums = saving.encode(ring)
     tensors = []
     while chunks:
         tensors.append(torch.frombuffer(bytearray(chunks.pop()), dtype=torch.uint8))
-    return {"stepwell": json.dumps([VERSION, image, checksums]), "chunks": tensors[::-1]}
+    return {"stepwell": json.dumps([VERSION, description, checksums]), "chunks": tensors[::-1]}
 
 
 def from_state(state: Mapping[str, Any], beside: Ring) -> Ring:
     if "stepwell" not in state:
         raise UsageError(f"this isn't the state_dict of a Stepwell storage. {_ADVICE}")
-    version, image, checksums = json.loads(state["stepwell"])
+    version, description, checksums = json.loads(state["stepwell"])
     chunks = [chunk.cpu().numpy().tobytes() for chunk in state["chunks"]]
-    return saving.decode(beside.table._store, version, image, chunks, checksums)
+    return saving.decode(beside.table._store, version, description, chunks, checksums)
