@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...3.30)
 project(stepwell LANGUAGES CXX)
 
 option(STEPWELL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(STEPWELL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -19,6 +20,9 @@ else()
 endif()
 # No fused multiply-adds: a sum tree must add up the same on every machine.
 target_compile_options(_loops PRIVATE -Wall -Wextra -ffp-contract=off)
+if(STEPWELL_WERROR)
+  target_compile_options(_loops PRIVATE -Werror)
+endif()
 target_include_directories(_loops PRIVATE native)
 target_link_libraries(_loops PRIVATE Threads::Threads)
 install(TARGETS _loops LIBRARY DESTINATION stepwell/_native)

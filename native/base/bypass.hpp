@@ -21,7 +21,9 @@ inline void copy_bypassing(u8* to, const u8* from, size_t size) {
         const size_t head = std::min(size, -reinterpret_cast<uintptr_t>(to) % 64), lines = (size - head) / 64 * 64;
         std::memcpy(to, from, head);
         copy_lines(to + head, from + head, lines);
-        to += head + lines, from += head + lines, size -= head + lines;
+        to += head + lines;
+        from += head + lines;
+        size -= head + lines;
     }
 #endif
     std::memcpy(to, from, size);

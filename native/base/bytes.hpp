@@ -50,7 +50,8 @@ const u8* bytes_of(const T& value) {
 // A call to memcpy costs more than copying a scalar or a short vector.
 inline void copy_small(u8* to, const u8* from, size_t size) {
     const auto ends = [&](size_t part) {
-        std::memcpy(to, from, part), std::memcpy(to + size - part, from + size - part, part);
+        std::memcpy(to, from, part);
+        std::memcpy(to + size - part, from + size - part, part);
     };
     if (size == 1)
         *to = *from;
@@ -63,6 +64,8 @@ inline void copy_small(u8* to, const u8* from, size_t size) {
     else if (size)
         std::memcpy(to, from, size);
 }
+
+inline bool same(const u8* a, const u8* b, size_t size) { return !size || !std::memcmp(a, b, size); }
 
 inline void prefetch_lines(const u8* data, size_t size) {
     for (uintptr_t at = uintptr_t(data) & ~uintptr_t(63); at < uintptr_t(data) + size; at += 64)

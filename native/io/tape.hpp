@@ -74,7 +74,9 @@ public:
     static constexpr u64 MAX_AROUND = 128 << 10;
 
     void bind(DataFile& file, const Tape& tape, ReadBudget& budget) {
-        file_ = &file, tape_ = &tape, budget_ = &budget;
+        file_ = &file;
+        tape_ = &tape;
+        budget_ = &budget;
         forget();
     }
     void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }

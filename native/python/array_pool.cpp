@@ -1,5 +1,6 @@
 #include "python/array_pool.hpp"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <sys/mman.h>
 
 namespace stepwell {
@@ -40,12 +41,20 @@ void ArrayPool::give(Pages& pages) {
 }
 
 void ArrayPool::set_limit(size_t limit) {
-    for (limit_ = limit; idle_bytes_ > limit_ || idle_.size() > 256; idle_.pop_back()) idle_bytes_ -= idle_.back().size;
+    limit_ = limit;
+    while (idle_bytes_ > limit_ || idle_.size() > 256) {
+        idle_bytes_ -= idle_.back().size;
+        idle_.pop_back();
+    }
 }
 
-void bind_block(nb::module_& module) {
+void bind_array_pool(nb::module_& module) {
     static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}};
     nb::class_<Block>(module, "Block", nb::type_slots(slots));
+    nb::class_<ArrayPool>(module, "ArrayPool")
+        .def(nb::init<>())
+        .def("set_limit", &ArrayPool::set_limit)
+        .def("allocate", [](std::shared_ptr<ArrayPool> self, size_t size) { return new Block(std::move(self), size); });
 }
 
 }  // namespace stepwell

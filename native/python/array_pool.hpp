@@ -13,6 +13,9 @@ class ArrayPool {
 public:
     using Pages = std::list<Mapping>;
 
+    ArrayPool() = default;
+    ArrayPool(const ArrayPool&) = delete;
+
     Pages take(size_t size);
     void give(Pages& pages);
     void set_limit(size_t limit);
@@ -34,6 +37,6 @@ struct Block {
     size_t size;
 };
 
-void bind_block(nb::module_& module);
+void bind_array_pool(nb::module_& module);
 
 }  // namespace stepwell

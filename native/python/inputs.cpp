@@ -18,9 +18,13 @@ char type_of(const char* format) {
 }
 
 bool put_float(const Field& field, double value, bool exact, u8* to) {
-    if (field.item == 8) return store(to, value), true;
+    if (field.item == 8) {
+        store(to, value);
+        return true;
+    }
     if (field.item != 4 || (std::isfinite(value) && std::abs(value) > 3e38)) return false;
-    return store(to, float(value)), !exact || float(value) == value;
+    store(to, float(value));
+    return !exact || float(value) == value;
 }
 
 bool put_number(const Field& field, PyObject* object, u8* to) {
@@ -105,8 +109,10 @@ bool Inputs::read_ragged(Column& column, nb::handle value) {
 }
 
 bool read_key(nb::handle object, StreamKey& key) {
-    if (PyBytes_CheckExact(object.ptr()))
-        return key.name.assign(PyBytes_AS_STRING(object.ptr()), PyBytes_GET_SIZE(object.ptr())), true;
+    if (PyBytes_CheckExact(object.ptr())) {
+        key.name.assign(PyBytes_AS_STRING(object.ptr()), PyBytes_GET_SIZE(object.ptr()));
+        return true;
+    }
     int overflow = 1;
     if (PyLong_CheckExact(object.ptr())) key.number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
     return !overflow;

@@ -10,7 +10,7 @@ namespace {
 
 using namespace nb::literals;
 
-using FieldSpec = std::tuple<nb::tuple, int, size_t, char, size_t, std::vector<i64>>;
+using FieldSpec = std::tuple<nb::tuple, int, size_t, char, size_t, std::vector<i64>, size_t>;
 using ChannelSpec = std::tuple<int, int, std::vector<std::tuple<u32, u32>>>;
 
 void add_key(NativeLayout::Key& root, const nb::tuple& path, int field) {
@@ -25,13 +25,14 @@ void add_key(NativeLayout::Key& root, const nb::tuple& path, int field) {
 }
 
 void add_field(NativeLayout& schema, const FieldSpec& spec) {
-    const auto& [path, kind, offset, type, item, shape] = spec;
+    const auto& [path, kind, offset, type, item, shape, codec] = spec;
     Layout& layout = *schema.layout;
-    Field field{Kind(kind), kind == RAGGED ? 0 : item, offset, type, item, shape};
+    Field field{Kind(kind), kind == RAGGED ? 0 : item, offset, type, item, shape, codec};
     for (const i64 length : shape) field.size *= length;
     const size_t room = kind == CARRIED ? layout.carry_size : kind == MUTABLE ? layout.version_size() : layout.width;
     if (offset + (kind == FRAMED || kind == RAGGED ? Ref::SIZE : field.size) > room)
         throw nb::value_error("a field lies outside its row");
+    if (codec >= codecs().size()) throw nb::value_error("there is no such codec");
     add_key(schema.root, path, int(layout.fields.size()));
     layout.fields.push_back(std::move(field));
 }
@@ -42,15 +43,24 @@ void add_channel(Layout& layout, const ChannelSpec& spec) {
     for (const bool newest_first : {false, true})
         for (const auto& [count, run] : stacks) channel.stacks.push_back({count, run, newest_first});
     const Kind kind = layout.fields.at(field).kind;
-    (kind == FRAMED   ? layout.framed
-     : kind == RAGGED ? layout.ragged
-                      : layout.small_pairs)
-        .push_back(std::move(channel));
+    if (kind == FRAMED)
+        layout.framed.push_back(std::move(channel));
+    else if (kind == RAGGED)
+        layout.ragged.push_back(std::move(channel));
+    else
+        layout.small_pairs.push_back(std::move(channel));
 }
 
 }  // namespace
 
 void bind_layout(nb::module_& module) {
+    nb::class_<CodecNeeds>(module, "CodecNeeds")
+        .def_ro("reach", &CodecNeeds::reach)
+        .def_ro("working", &CodecNeeds::working);
+    module.def("choose_codec", &choose_codec);
+    module.def("codec_needs", [](size_t codec, size_t size) { return codecs().at(codec)->needs(size); });
+    module.attr("MAX_CHUNK") = MAX_CHUNK;
+
     nb::class_<NativeLayout>(module, "NativeLayout")
         .def(
             "__init__",
@@ -58,10 +68,17 @@ void bind_layout(nb::module_& module) {
                size_t width, size_t carry_size, size_t carry_offset, size_t ragged_total, size_t state_size,
                int terminated, int truncated, double alpha) {
                 NativeLayout schema;
-                *schema.layout = {{},           {},           {},         {},         width,     carry_size,
-                                  carry_offset, ragged_total, state_size, terminated, truncated, alpha};
+                Layout& layout = *schema.layout;
+                layout.width = width;
+                layout.carry_size = carry_size;
+                layout.carry_offset = carry_offset;
+                layout.ragged_total = ragged_total;
+                layout.state_size = state_size;
+                layout.terminated = terminated;
+                layout.truncated = truncated;
+                layout.alpha = alpha;
                 for (const FieldSpec& field : fields) add_field(schema, field);
-                for (const ChannelSpec& channel : channels) add_channel(*schema.layout, channel);
+                for (const ChannelSpec& channel : channels) add_channel(layout, channel);
                 new (self) NativeLayout(std::move(schema));
             },
             "fields"_a, "channels"_a, "width"_a, "carry_size"_a, "carry_offset"_a, "ragged_total"_a, "state_size"_a,

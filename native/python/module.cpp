@@ -55,7 +55,7 @@ NB_MODULE(_loops, module) {
     module.def("birth_time", &birth_time);
     module.attr("MAX_TABLES") = MAX_TABLES;
     module.attr("MAX_STACK") = MAX_STACK;
-    bind_block(module);
+    bind_array_pool(module);
     bind_session(module);
     bind_layout(module);
     bind_table(module);

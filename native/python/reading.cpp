@@ -50,7 +50,8 @@ i64 draw_uniform(Gather& self, nb::handle sources, nb::handle uniform, nb::handl
 size_t bind_outputs(const Gather& self, Request& request, const nb::list& arrays, Buffer* buffers) {
     const auto& outputs = self.plans[0]->outputs;
     size_t total = 0;
-    request.arrays.resize(outputs.size()), request.ragged.resize(outputs.size());
+    request.arrays.resize(outputs.size());
+    request.ragged.resize(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
         const Field& field = self.tables[0]->state.layout->fields[outputs[i].field];
         const size_t count = request.count * (outputs[i].role == EACH ? request.positions() : 1);
@@ -98,8 +99,10 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
 
     for (const size_t output : self.plans[0]->ragged) {
         nb::list pieces;
-        for (Bytes& piece : request.ragged[output])
-            pieces.append(nb::bytearray(piece.data(), piece.size())), Bytes().swap(piece);
+        for (Bytes& piece : request.ragged[output]) {
+            pieces.append(nb::bytearray(piece.data(), piece.size()));
+            Bytes().swap(piece);
+        }
         arrays[output] = pieces;
     }
     return true;
@@ -111,9 +114,15 @@ bool transitions(Gather& self, nb::handle anchors, nb::handle sources, nb::list 
     const Array<i64> episode_array(episodes, ids.size()), t_array(ts, ids.size());
     const Array<u8> discount_array(discounts);
     Request request;
-    request.count = ids.size(), request.anchors = ids.data(), request.sources = tables.data();
-    request.transitions = true, request.length = n_step, request.gamma = gamma;
-    request.episodes = episode_array.data(), request.ts = t_array.data(), request.discounts = discount_array.data();
+    request.count = ids.size();
+    request.anchors = ids.data();
+    request.sources = tables.data();
+    request.transitions = true;
+    request.length = n_step;
+    request.gamma = gamma;
+    request.episodes = episode_array.data();
+    request.ts = t_array.data();
+    request.discounts = discount_array.data();
     request.discount_size = discount_array.size() == 4 * ids.size() ? 4 : 8;
     if (request.discounts && discount_array.size() != request.discount_size * ids.size())
         throw nb::value_error("expected a float for each discount");
@@ -127,10 +136,17 @@ bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list ar
     const Array<i64> number_array(numbers, 3 * size);
     const Array<u8> flag_array(flags, 2 * size);
     Request request;
-    request.count = ids.size(), request.anchors = ids.data(), request.sources = tables.data();
-    request.before = before, request.length = length, request.across_episodes = across_episodes;
-    request.ids = number_array.data(), request.episodes = request.ids + size, request.ts = request.episodes + size;
-    request.opens = flag_array.data(), request.closes = request.opens + size;
+    request.count = ids.size();
+    request.anchors = ids.data();
+    request.sources = tables.data();
+    request.before = before;
+    request.length = length;
+    request.across_episodes = across_episodes;
+    request.ids = number_array.data();
+    request.episodes = request.ids + size;
+    request.ts = request.episodes + size;
+    request.opens = flag_array.data();
+    request.closes = request.opens + size;
     return gather(self, request, arrays);
 }
 
@@ -139,7 +155,7 @@ double draw(NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle m
     const Array<const double> points(uniform);
     const Array<i64> id_array(ids, points.size());
     const Array<double> mass_array(masses, points.size());
-    Locked locked(*table.session, false);
+    Locked locked(*table.session, Access::READ);
     return table.with_view([&](const TableView& view) {
         return from(view, points.data(), points.size(), id_array.data(), mass_array.data());
     });
@@ -190,7 +206,7 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
         .def("priorities", [](NativeTable& self, nb::handle ids, nb::handle to) {
             const Array<const i64> wanted(ids);
             const Array<double> values(to, wanted.size());
-            Locked locked(*self.session, false);
+            Locked locked(*self.session, Access::READ);
             self.with_view(
                 [&](const TableView& view) { SumTree(view).get(wanted.data(), values.data(), wanted.size()); });
         });

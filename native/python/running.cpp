@@ -33,7 +33,10 @@ struct Borrowed {
     }
     ~Borrowed() {
         session.gatherer = std::move(gatherer);
-        if (helper) session.helper = std::move(helper), session.helper_is_busy = false;
+        if (helper) {
+            session.helper = std::move(helper);
+            session.helper_is_busy = false;
+        }
     }
 
     Session& session;
@@ -57,12 +60,13 @@ void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Sour
     claims.at_a_time = borrowed.helper ? size_t(CLAIM / each) + 1 : request.count;
     const auto ours = [&] {
         const auto start = std::chrono::steady_clock::now();
-        const size_t done = borrowed.gatherer->gather(sources, request, claims, false);
+        const size_t done = borrowed.gatherer->gather(sources, request, claims, /*backwards=*/false);
         const std::chrono::duration<double, std::nano> spent = std::chrono::steady_clock::now() - start;
         if (done) nanoseconds = spent.count() / double(done) / steps;
     };
     if (borrowed.helper)
-        borrowed.helper->thread.run(ours, [&] { borrowed.helper->gatherer.gather(sources, request, claims, true); });
+        borrowed.helper->thread.run(
+            ours, [&] { borrowed.helper->gatherer.gather(sources, request, claims, /*backwards=*/true); });
     else
         ours();
     // The kernel has taken pages back, so treat them all as cold until they are read again.

@@ -15,7 +15,7 @@ using namespace nb::literals;
 // Signal handlers run in the middle of a wait for the lock.
 static thread_local int handling_signals = 0;
 
-void Session::enter(bool change) {
+void Session::enter(Access access) {
     Lock& lock = open().lock;
     if (lock.held() && changing) throw Failure{"nested", -1, "", store->path};
     if (!lock.try_acquire()) {
@@ -36,15 +36,15 @@ void Session::enter(bool change) {
         changing = true;
         if (open().stale()) engine.attr("refresh")();
         store->frees_seen = store->word(FREES);
-        changing = change;
+        changing = access == Access::CHANGE;
     } catch (...) {
-        leave(true);
+        leave(Access::CHANGE);
         throw;
     }
 }
 
-void Session::leave(bool change) {
-    if (change) changing = false;
+void Session::leave(Access access) {
+    if (access == Access::CHANGE) changing = false;
     store->lock.release();
 }
 
@@ -54,10 +54,14 @@ void Session::close() {
         nb::gil_scoped_release released;
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    store->data.close(), store->heads.close();
+    store->data.close();
+    store->heads.close();
     store->cache = {};
     pool->set_limit(0);
-    appender.reset(), reader.reset(), gatherer.reset(), helper.reset();
+    appender.reset();
+    reader.reset();
+    gatherer.reset();
+    helper.reset();
 }
 
 namespace {
@@ -65,7 +69,7 @@ namespace {
 // A context manager. It is native so that no KeyboardInterrupt can fall between the lock and the `with`.
 struct Section {
     std::shared_ptr<Session> session;
-    bool change;
+    Access access;
 };
 
 using Checkpoint = std::tuple<u64, u64, u64, u64, u64, double, i64>;
@@ -84,12 +88,15 @@ std::atomic<u64>& word(Session& session, size_t index) {
 bool after_fork(Session& session) {
     StoreState& store = session.open();
     const bool torn = store.lock.held_by_any_thread();
-    session.calls = 0, session.changing = session.helper_is_busy = false;
+    session.calls = 0;
+    session.changing = session.helper_is_busy = false;
     // Its thread is the parent's.
     static_cast<void>(session.helper.release());
     if (torn) {
-        static_cast<void>(session.appender.release()), static_cast<void>(session.reader.release());
-        session.appender = std::make_unique<Appender>(), session.reader = std::make_unique<Reader>();
+        static_cast<void>(session.appender.release());
+        static_cast<void>(session.reader.release());
+        session.appender = std::make_unique<Appender>();
+        session.reader = std::make_unique<Reader>();
         const size_t limit = store.cache.limit;
         (new (&store.cache) Cache())->limit = limit;
         store.stream_bytes = 0;
@@ -105,25 +112,31 @@ void bind_session(nb::module_& module) {
     module.def("release_gate", &release_gate);
 
     nb::class_<Section>(module, "Section")
-        .def("__enter__", [](Section& self) { self.session->enter(self.change); })
-        .def("__exit__", [](Section& self, nb::args) { self.session->leave(self.change); });
+        .def("__enter__", [](Section& self) { self.session->enter(self.access); })
+        .def("__exit__", [](Section& self, nb::args) { self.session->leave(self.access); });
 
     nb::class_<Session>(module, "Session")
-        .def("__init__",
-             [](Session* self, nb::bytes name, int data, int heads, int locks, u64 mapped, bool mapped_writes,
-                bool frozen, nb::object engine) {
-                 const std::string path(name.c_str(), name.size());
-                 try {
-                     auto store = std::make_shared<StoreState>(path, data, heads, locks, mapped, mapped_writes, frozen);
-                     new (self) Session();
-                     self->store = std::move(store), self->engine = std::move(engine);
-                 } catch (Failure& failure) {
-                     failure.path = path;
-                     throw;
-                 }
-             })
         .def(
-            "section", [](std::shared_ptr<Session> self, bool change) { return Section{std::move(self), change}; },
+            "__init__",
+            [](Session* self, nb::bytes name, int data, int heads, int locks, u64 mapped, bool mapped_writes,
+               bool frozen, nb::object engine) {
+                const std::string path(name.c_str(), name.size());
+                try {
+                    auto store = std::make_shared<StoreState>(path, data, heads, locks, mapped, mapped_writes, frozen);
+                    new (self) Session();
+                    self->store = std::move(store);
+                    self->engine = std::move(engine);
+                } catch (Failure& failure) {
+                    failure.path = path;
+                    throw;
+                }
+            },
+            "path"_a, "data"_a, "heads"_a, "locks"_a, "mapped"_a, "mapped_writes"_a, "frozen"_a, "engine"_a)
+        .def(
+            "section",
+            [](std::shared_ptr<Session> self, bool change) {
+                return Section{std::move(self), change ? Access::CHANGE : Access::READ};
+            },
             "change"_a)
         .def("close", &Session::close)
         .def("before_fork", [](Session& self) { self.helper.reset(); })
@@ -137,26 +150,34 @@ void bind_session(nb::module_& module) {
         .def("caught_up",
              [](Session& self, u64 journal, u32 flushes) {
                  StoreState& store = self.open();
-                 store.journal_seen = journal, store.frees_seen = store.word(FREES), store.flushes = flushes;
+                 store.journal_seen = journal;
+                 store.frees_seen = store.word(FREES);
+                 store.flushes = flushes;
              })
-        .def(
-            "checkpoint",
-            [](Session& self, size_t table_id) {
-                const Head& h = head(self, table_id);
-                const Counters& c = h.current();
-                return Checkpoint{
-                    h.next(), c.blob, c.episodes, c.ragged, c.gap, c.top_priority, h.prioritizing ? -1 : i64(h.summed)};
-            })
+        .def("checkpoint",
+             [](Session& self, size_t table_id) {
+                 const Head& its_head = head(self, table_id);
+                 const Counters& counters = its_head.current();
+                 return Checkpoint{its_head.next(),
+                                   counters.blob,
+                                   counters.episodes,
+                                   counters.ragged,
+                                   counters.gap,
+                                   counters.top_priority,
+                                   its_head.prioritizing ? -1 : i64(its_head.summed)};
+             })
         .def(
             "restore",
             [](Session& self, size_t table_id, const Checkpoint& from, bool interrupted) {
                 const auto [next, blob, episodes, ragged, gap, top_priority, summed] = from;
-                Head& h = head(self, table_id);
-                h.publish(next, {blob, episodes, ragged, gap, top_priority});
-                h.summed = std::max<i64>(summed, 0), h.prioritizing = summed < 0, h.updating = h.touched = interrupted;
-                h.appending = interrupted && h.appending == 1;
+                Head& its_head = head(self, table_id);
+                its_head.publish(next, {blob, episodes, ragged, gap, top_priority});
+                its_head.summed = std::max<i64>(summed, 0);
+                its_head.prioritizing = summed < 0;
+                its_head.updating = its_head.touched = interrupted;
+                its_head.appending = interrupted && its_head.appending == 1;
                 // Above every stamp of an earlier run, so that those nodes aren't taken for changed.
-                h.updates = u64(self.store->flushes) << 32;
+                its_head.updates = u64(self.store->flushes) << 32;
             },
             "table_id"_a, "checkpoint"_a, "interrupted"_a = false)
         .def("sound", [](Session& self, size_t table_id) { return head(self, table_id).sound(); })
@@ -174,9 +195,11 @@ void bind_session(nb::module_& module) {
             [](Session& self, u64 mapped, size_t encoders, u64 streams, size_t outputs, bool helper) {
                 StoreState& store = self.open();
                 store.data.limit_mapping(mapped);
-                store.cache.limit = encoders, store.stream_limit = streams;
+                store.cache.limit = encoders;
+                store.stream_limit = streams;
                 self.pool->set_limit(outputs);
-                if (!(self.may_use_helper = helper)) self.helper.reset();
+                self.may_use_helper = helper;
+                if (!helper) self.helper.reset();
             },
             "mapped"_a, "encoders"_a, "streams"_a, "outputs"_a, "helper"_a)
         .def("used_memory",
@@ -184,7 +207,7 @@ void bind_session(nb::module_& module) {
                  const StoreState& store = self.open();
                  return store.data.mapped_bytes() + store.cache.used + store.stream_bytes + self.pool->idle_bytes();
              })
-        .def("allocate", [](Session& self, size_t size) { return new Block(self.pool, size); });
+        .def_ro("pool", &Session::pool);
 }
 
 }  // namespace stepwell

@@ -15,6 +15,9 @@ struct Helper {
     HelperThread thread;
 };
 
+// The lock's holder may take it again, as in a signal handler, but not while it makes a change.
+enum class Access { READ, CHANGE };
+
 struct Session {
     std::shared_ptr<StoreState> store;
     nb::object engine;  // a weak proxy of the Python engine
@@ -23,7 +26,6 @@ struct Session {
     // Guarded by the lock.
     std::unique_ptr<Appender> appender = std::make_unique<Appender>();
     std::unique_ptr<Reader> reader = std::make_unique<Reader>();
-    // The lock can be taken again by its holder, as by a signal handler, but not in mid-change.
     bool changing = false;
 
     // Guarded by the GIL.
@@ -39,10 +41,13 @@ struct Session {
         return *store;
     }
     // Takes the lock, and catches up with the catalog.
-    void enter(bool change);
-    void leave(bool change);
+    void enter(Access access);
+    void leave(Access access);
     void catch_up() {
-        if (open().stale() && !store->lock.held()) enter(false), leave(false);
+        if (open().stale() && !store->lock.held()) {
+            enter(Access::READ);
+            leave(Access::READ);
+        }
     }
     void close();
 };
@@ -56,11 +61,11 @@ struct Call {
 };
 
 struct Locked {
-    Locked(Session& session, bool change) : session(session), change(change) { session.enter(change); }
+    Locked(Session& session, Access access) : session(session), access(access) { session.enter(access); }
     Locked(const Locked&) = delete;
-    ~Locked() { session.leave(change); }
+    ~Locked() { session.leave(access); }
     Session& session;
-    bool change;
+    Access access;
 };
 
 // Releasing the GIL costs little, but getting it back from a busy thread costs milliseconds.
@@ -87,7 +92,8 @@ struct NativeTable {
         try {
             return job(TableView(current()));
         } catch (Failure& failure) {
-            failure.path = state.store->path, failure.table = state.name;
+            failure.path = state.store->path;
+            failure.table = state.name;
             throw;
         }
     }

@@ -32,7 +32,8 @@ Tape read_tape(nb::handle object) {
     const Array<const u64> numbers(object);
     Tape tape;
     if (!numbers.size()) return tape;
-    tape.bounds.reserve(numbers.size() / 2 + 1), tape.offsets.reserve(numbers.size() / 2);
+    tape.bounds.reserve(numbers.size() / 2 + 1);
+    tape.offsets.reserve(numbers.size() / 2);
     tape.bounds[0] = numbers.data()[0];
     for (size_t i = 1; i + 1 < numbers.size(); i += 2) {
         tape.offsets.push_back(numbers.data()[i]);
@@ -62,12 +63,22 @@ void bind_table(nb::module_& module) {
         .def("define",
              [](NativeTable& self, std::shared_ptr<NativeLayout> schema) {
                  self.streams.forget_all();
-                 self.state.layout = schema->layout, self.schema = std::move(schema);
+                 self.state.layout = schema->layout;
+                 self.schema = std::move(schema);
                  self.streams.measure();
              })
-        .def("retire", [](NativeTable& self) { self.streams.forget_all(), self.state.retired = true; })
+        .def("retire",
+             [](NativeTable& self) {
+                 self.streams.forget_all();
+                 self.state.retired = true;
+             })
         .def("forget_streams",
-             [](NativeTable& self, bool torn) { torn ? self.streams.abandon() : self.streams.forget_all(); })
+             [](NativeTable& self, bool torn) {
+                 if (torn)
+                     self.streams.abandon();
+                 else
+                     self.streams.forget_all();
+             })
         .def("stream_count", [](NativeTable& self) { return self.streams.size(); })
         .def("span",
              [](NativeTable& self) {
@@ -96,7 +107,10 @@ void bind_table(nb::module_& module) {
                 return self.under_lock([&](TableView view) {
                     nb::gil_scoped_release released;
                     // In recovery the head can't be trusted yet.
-                    if (recovering) view.first = view.map->first, view.next = stop;
+                    if (recovering) {
+                        view.first = view.map->first;
+                        view.next = stop;
+                    }
                     Counters c;
                     std::tie(c.blob, c.episodes, c.ragged, c.gap) = from;
                     const Verdict verdict = verify(view, *self.session->reader, start, stop, mend, c);
@@ -109,7 +123,8 @@ void bind_table(nb::module_& module) {
              [](NativeTable& self, u64 start, nb::handle to) {
                  const Array<i64> numbers(to);
                  self.under_lock([&](const TableView& view) {
-                     read_headers(view, *self.session->reader, start, start + numbers.size() / 4, numbers.data());
+                     read_headers(view, *self.session->reader, start, start + numbers.size() / HEADER_COLUMNS,
+                                  numbers.data());
                  });
              })
         .def("walk",

@@ -31,7 +31,7 @@ struct PythonCallbacks : AppendCallbacks {
 
 // Returns false if the fields changed while it waited for the lock.
 bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, bool evict) {
-    Locked locked(*self.session, true);
+    Locked locked(*self.session, Access::CHANGE);
     if (self.schema.get() != &schema) return false;
     self.with_view([&](const TableView& view) {
         // After a crash, only the rebuilt tree knows the largest priority.
@@ -50,20 +50,21 @@ bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, b
 nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle priority, bool evict) {
     Steps steps;
     const auto schema = self.schema;
-    Inputs inputs(*schema, false, steps.columns);
+    Inputs inputs(*schema, /*batched=*/false, steps.columns);
     steps.keys.resize(1);
     if (!inputs.read(step) || !read_key(stream, steps.keys[0])) return nb::none();
     i64 id;
     const double value = priority.is_none() ? 0 : nb::cast<double>(priority);
-    steps.ids = &id, steps.priorities = priority.is_none() ? nullptr : &value;
+    steps.ids = &id;
+    steps.priorities = priority.is_none() ? nullptr : &value;
     return append(self, *schema, steps, evict) ? nb::object(nb::int_(id)) : nb::none();
 }
 
 nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool one_stream, nb::handle mask,
-                    nb::handle priorities, bool evict, u64 first_t) {
+                    nb::handle priorities, bool evict, u64 first_t, nb::handle finishes) {
     Steps steps;
     const auto schema = self.schema;
-    Inputs inputs(*schema, true, steps.columns);
+    Inputs inputs(*schema, /*batched=*/true, steps.columns);
     if (!inputs.read(values)) return nb::none();
     const Array<const u8> masks(mask);
     const Array<const double> numbers(priorities);
@@ -75,9 +76,35 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
     for (size_t i = 0; i < steps.keys.size(); ++i)
         if (!read_key(streams[i], steps.keys[i])) return nb::none();
     nb::bytearray ids(nullptr, count * sizeof(i64));
-    steps.mask = masks.data(), steps.priorities = numbers.data(), steps.ids = static_cast<i64*>(ids.data());
+    steps.mask = masks.data();
+    steps.priorities = numbers.data();
+    steps.ids = static_cast<i64*>(ids.data());
+    const Array<const u8> ends(finishes, count);
     steps.first_t = first_t;
+    steps.finishes = ends.data();
     return append(self, *schema, steps, evict) ? nb::object(ids) : nb::none();
+}
+
+StreamKey key_of(nb::handle stream) {
+    StreamKey key;
+    if (!read_key(stream, key)) throw nb::type_error("expected an int or bytes");
+    return key;
+}
+
+nb::dict open_streams(NativeTable& self) {
+    nb::dict keys;
+    for (const auto& [last, key] : self.under_lock([&](const TableView&) { return self.streams.list(); })) {
+        if (key.name.empty())
+            keys[nb::int_(last)] = key.number;
+        else
+            keys[nb::int_(last)] = nb::bytes(key.name.data(), key.name.size());
+    }
+    return keys;
+}
+
+void rename_stream(NativeTable& self, nb::handle from, nb::handle to) {
+    Locked locked(*self.session, Access::CHANGE);
+    self.with_view([&](const TableView&) { self.streams.rename(key_of(from), key_of(to)); });
 }
 
 }  // namespace
@@ -85,27 +112,28 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
 void bind_writing(nb::class_<NativeTable>& binding) {
     binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "evict"_a)
         .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "one_stream"_a, "mask"_a.none(),
-             "priorities"_a.none(), "evict"_a, "first_t"_a = 0)
+             "priorities"_a.none(), "evict"_a, "first_t"_a = 0, "finishes"_a = nb::none())
         .def(
             "end",
             [](NativeTable& self, nb::handle stream, bool cut) {
-                StreamKey key;
-                if (!read_key(stream, key)) throw nb::type_error("expected an int or bytes");
-                Locked locked(*self.session, true);
+                const StreamKey key = key_of(stream);
+                Locked locked(*self.session, Access::CHANGE);
                 self.with_view([&](const TableView&) { self.streams.end(key, cut); });
             },
             "stream"_a, "cut"_a)
+        .def("open_streams", &open_streams)
+        .def("rename_stream", &rename_stream)
         .def("update",
              [](NativeTable& self, nb::handle ids, const std::vector<int>& fields, nb::tuple values) {
                  const Array<const i64> targets(ids);
                  std::vector<Column> columns;
-                 Inputs inputs(*self.schema, true, columns, &fields);
+                 Inputs inputs(*self.schema, /*batched=*/true, columns, &fields);
                  if (!inputs.read(values) || inputs.count() != targets.size())
                      throw nb::value_error("expected clean columns");
                  for (const int field : fields)
                      if (self.state.layout->fields[field].kind != MUTABLE)
                          throw nb::value_error("expected mutable fields");
-                 Locked locked(*self.session, true);
+                 Locked locked(*self.session, Access::CHANGE);
                  return self.with_view([&](const TableView& view) {
                      ReleaseIf released(targets.size() * view.layout().state_size > LONG_WORK);
                      return update_state(view, *self.session->reader, targets.data(), targets.size(), fields, columns);
@@ -114,7 +142,7 @@ void bind_writing(nb::class_<NativeTable>& binding) {
         .def("set_priorities", [](NativeTable& self, nb::handle ids, nb::handle priorities) {
             const Array<const i64> targets(ids);
             const Array<const double> values(priorities, targets.size());
-            Locked locked(*self.session, true);
+            Locked locked(*self.session, Access::CHANGE);
             return self.with_view([&](const TableView& view) {
                 ReleaseIf released(targets.size() > 4096);
                 return SumTree(view).set(targets.data(), values.data(), targets.size());

@@ -109,15 +109,16 @@ bool Gatherer::transition() {
     Row first, last, next;
     if (!reader.row(request.anchors[sample_], rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
-    if (request.length > 1 && !add_rewards(first, 1, true)) return false;
+    if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
     last = first;
     double weight = request.gamma;
     for (u64 taken = 1; taken < request.length; ++taken, weight *= request.gamma) {
-        const auto found = reader.successor(last, false, rows + (1 + taken % 2) * layout.width, next,
-                                            gap_ * (request.length - taken - 1));
+        const auto found = reader.successor(last, /*across_episodes=*/false, rows + (1 + taken % 2) * layout.width,
+                                            next, gap_ * (request.length - taken - 1));
         if (found == Reader::Next::COLD) return false;
         if (found != Reader::Next::FOUND || next.has(row::BREAKS)) break;
-        if (!add_rewards(last = next, weight, false)) return false;
+        last = next;
+        if (!add_rewards(last, weight, /*first=*/false)) return false;
     }
     if (request.discounts) {
         const Field& field = layout.fields[layout.terminated];
@@ -162,7 +163,9 @@ bool Gatherer::sequence() {
     for (bool first = true;; first = false) {
         steps_.push_back({row, position, first, false});
         const u64 at = sample_ * request.positions() + position++;
-        request.ids[at] = i64(row.id), request.episodes[at] = i64(row.episode()), request.ts[at] = i64(row.t());
+        request.ids[at] = i64(row.id);
+        request.episodes[at] = i64(row.episode());
+        request.ts[at] = i64(row.t());
         request.opens[at] = row.t() == 0;
         // One step past the window is looked at too: a link alone doesn't prove that the episode goes on.
         Row next;
@@ -203,7 +206,7 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
     const i64 anchor = request_->anchors[sample];
     if (&from != source_) {
         source_ = &from;
-        reader.bind(from.view, request_->locked);
+        reader.bind(from.view, request_->locked ? Locking::LOCKED : Locking::LOCK_FREE);
         gap_ = from.view.gap * from.view.layout().width <= 2048 ? from.view.gap : 0;
     }
     sample_ = sample;
@@ -212,17 +215,20 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
         if (!from.view.live(anchor)) throw Failure{"missing", anchor};
         return request_->transitions ? transition() : sequence();
     } catch (Failure& failure) {
-        reader.decoder.forget_parents();
+        reader.forget_decoded();
         if (failure.number < 0 && failure.is("damage")) failure.number = anchor;
-        failure.path = from.view.table->store->path, failure.table = from.view.table->name;
+        failure.path = from.view.table->store->path;
+        failure.table = from.view.table->name;
         throw;
     }
 }
 
 size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards) {
-    sources_ = &sources, request_ = &request, source_ = nullptr;
+    sources_ = &sources;
+    request_ = &request;
+    source_ = nullptr;
     const BypassFence fence;
-    reader.decoder.bypass_caches = request.bytes > CACHED_BATCH;
+    reader.bypass_caches(request.bytes > CACHED_BATCH);
     std::vector<Miss> cold;
     const size_t count = request.count;
     const bool single_steps = request.transitions && request.length == 1;
@@ -259,7 +265,7 @@ void Gatherer::retry(std::vector<Miss>& cold) {
             // Where every read has to be taken for cold, more rounds would cost warm data too much.
             const TableView& view = source(sample).view;
             const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
-            reader.decoder.begin(source_->view.table->serial);
+            reader.begin_decoding(source_->view.table->serial);
             if (!attempt(sample, round < rounds ? reads : ReadBudget::ENDLESS))
                 cold[left++] = {sample, reader.budget.reads};
         }

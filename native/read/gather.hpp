@@ -85,7 +85,10 @@ private:
         const u8 *row = nullptr, *carried = nullptr;
         u32 row_bytes = 0, carried_bytes = 0;  // to fetch ahead of its turn
 
-        void prefetch() const { prefetch_lines(carried, carried_bytes), prefetch_lines(row, row_bytes); }
+        void prefetch() const {
+            prefetch_lines(carried, carried_bytes);
+            prefetch_lines(row, row_bytes);
+        }
     };
 
     const Source& source(size_t sample) const { return (*sources_)[request_->sources ? request_->sources[sample] : 0]; }

@@ -42,7 +42,8 @@ bool Gatherer::copy_plain(size_t sample, Spot spot) const {
     u8* const* array = request.arrays.data();
     for (const Plan::Copy& copy : plan->copies)
         copy_small(*array++ + sample * copy.size, (copy.carried ? spot.carried : row.bytes) + copy.offset, copy.size);
-    request.episodes[sample] = i64(row.episode()), request.ts[sample] = i64(row.t());
+    request.episodes[sample] = i64(row.episode());
+    request.ts[sample] = i64(row.t());
     if (request.discounts) {
         const Field& field = layout.fields[layout.terminated];
         request.set_discount(sample, field.number(row.bytes + field.offset) != 0 ? 0 : request.gamma);

@@ -4,14 +4,14 @@ namespace stepwell {
 
 constexpr u64 NONE = ~u64(0);
 
-void Reader::bind(const TableView& view, bool locked) {
+void Reader::bind(const TableView& view, Locking locking) {
     view_ = &view;
-    locked_ = locked;
+    locked_ = locking == Locking::LOCKED;
     budget = {};
     rows.bind(view.file(), view.tape(ROWS), budget);
     blobs.bind(view.file(), view.tape(BLOBS), budget);
     state_.bind(view.file(), view.tape(STATE), budget);
-    decoder.begin(view.table->serial);
+    begin_decoding(view.table->serial);
     carry_of_ = version_of_ = NONE;
 }
 
@@ -93,7 +93,23 @@ const u8* Reader::small(const Row& row, const Field& field) {
 }
 
 bool Reader::framed(const Row& row, const Field& field, u8* to, u64 ahead) {
-    return decoder.decode(blobs, ref(row, field.offset), field.size, to, ahead);
+    return decoders_[field.codec]->decode(blobs, ref(row, field.offset), field.size, to, ahead);
+}
+
+u64 Reader::verify_framed(const Row& row, const Field& field, u64 ahead) {
+    return decoders_[field.codec]->verify(blobs, ref(row, field.offset), field.size, ahead);
+}
+
+void Reader::begin_decoding(u64 owner) {
+    for (const auto& decoder : decoders_) decoder->begin(owner);
+}
+
+void Reader::forget_decoded() {
+    for (const auto& decoder : decoders_) decoder->forget();
+}
+
+void Reader::bypass_caches(bool bypass) {
+    for (const auto& decoder : decoders_) decoder->bypass_caches = bypass;
 }
 
 bool Reader::ragged(const Ref& ref, Bytes& to) {

@@ -2,7 +2,7 @@
 // bytes cold (see `ReadBudget`); damage throws.
 #pragma once
 
-#include "codec/decoder.hpp"
+#include "codec/codec.hpp"
 #include "table/table_state.hpp"
 
 namespace stepwell {
@@ -10,11 +10,14 @@ namespace stepwell {
 // Thrown without the lock at what only the lock's holder can judge.
 [[noreturn]] inline void unsettled() { throw Failure{"race"}; }
 
+// A read without the lock can't judge what may be a change in progress.
+enum class Locking { LOCKED, LOCK_FREE };
+
 class Reader {
 public:
     enum class Next { FOUND, COLD, NOT_YET, NEVER };
 
-    void bind(const TableView& view, bool locked);
+    void bind(const TableView& view, Locking locking);
     const TableView& view() const { return *view_; }
 
     // Copies the row to `to`. A read of the file also takes in rows around it.
@@ -27,6 +30,8 @@ public:
     // A field that is neither framed nor ragged. Valid until a call for another row.
     const u8* small(const Row& row, const Field& field);
     bool framed(const Row& row, const Field& field, u8* to, u64 ahead = 0);
+    // Returns the highest address of the blob tape that the field uses, plus one.
+    u64 verify_framed(const Row& row, const Field& field, u64 ahead);
     bool ragged(const Ref& ref, Bytes& to);
     Ref ref(const Row& row, size_t offset) const { return Ref::from(row.bytes + offset, blobs.tape().start()); }
 
@@ -34,9 +39,13 @@ public:
     const u8* version(u64 id);
     int version_index() const { return version_index_; }
 
+    // These pass the call on to each codec's decoder.
+    void begin_decoding(u64 owner);
+    void forget_decoded();
+    void bypass_caches(bool bypass);
+
     ReadBudget budget;
     Cursor rows, blobs;
-    Decoder decoder;
 
 private:
     const u8* carried(const Row& row);
@@ -44,6 +53,7 @@ private:
     const TableView* view_ = nullptr;
     bool locked_ = false;
     Cursor state_;
+    std::vector<std::unique_ptr<Decoder>> decoders_ = make_decoders();
     Bytes carry_, versions_;
     u64 carry_of_ = 0, version_of_ = 0;
     int version_index_ = 0;

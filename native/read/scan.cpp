@@ -9,8 +9,7 @@ void verify_fields(const TableView& view, Reader& reader, const Row& row, Counte
     if (layout.ragged_total) counters.ragged = load<u64>(row.bytes + layout.ragged_total);
     for (const Field& field : layout.fields) {
         if (field.kind == FRAMED) {
-            reader.framed(row, field, nullptr, Cursor::MAX_AROUND / 4);
-            counters.blob = std::max(counters.blob, reader.decoder.value().end);
+            counters.blob = std::max(counters.blob, reader.verify_framed(row, field, Cursor::MAX_AROUND / 4));
         } else if (field.kind == RAGGED) {
             const Ref ref = reader.ref(row, field.offset);
             reader.ragged(ref, ragged);
@@ -45,8 +44,8 @@ bool verify_links(const TableView& view, Reader& reader, const Row& row, bool me
 }  // namespace
 
 Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters) {
-    reader.bind(view, true);
-    reader.decoder.forget_parents();
+    reader.bind(view, Locking::LOCKED);
+    reader.forget_decoded();
     Verdict verdict{start, "", true};
     Bytes bytes(view.layout().width);
     try {
@@ -66,31 +65,36 @@ Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool 
         verdict.reason = failure.what;
     }
     // A step that recovery turns down leaves its addresses to be used again.
-    reader.decoder.forget_parents();
+    reader.forget_decoded();
     return verdict;
 }
 
 void read_headers(const TableView& view, Reader& reader, u64 start, u64 stop, i64* to) {
-    reader.bind(view, true);
+    reader.bind(view, Locking::LOCKED);
     Bytes bytes(view.layout().width);
     for (Row row; start < stop; ++start) {
         if (!view.live(i64(start))) throw Failure{"missing", i64(start)};
         reader.row(start, bytes.data(), row, 0, stop - start - 1);
-        *to++ = row.back(), *to++ = i64(row.t()), *to++ = i64(row.episode());
+        *to++ = row.back();
+        *to++ = i64(row.t());
+        *to++ = i64(row.episode());
         *to++ = row.bytes[row::FLAGS] | (row.finished() ? row::FINISHES : 0);
+        *to++ = row.link() & row::OPEN ? 0 : row.link();
     }
 }
 
 u64 walk(const TableView& view, Reader& reader, u64 id, u64 steps) {
     if (!view.live(i64(id))) throw Failure{"missing", i64(id)};
-    reader.bind(view, true);
+    reader.bind(view, Locking::LOCKED);
     const size_t width = view.layout().width;
     Bytes bytes(2 * width);
     Row row, next;
     reader.row(id, bytes.data(), row);
     for (u64 i = 1; i <= steps; ++i, row = next) {
         const u64 ahead = row.link() * width <= 2048 ? std::min(steps - i, i) * row.link() : 0;
-        if (reader.successor(row, false, bytes.data() + i % 2 * width, next, ahead) != Reader::Next::FOUND) break;
+        if (reader.successor(row, /*across_episodes=*/false, bytes.data() + i % 2 * width, next, ahead) !=
+            Reader::Next::FOUND)
+            break;
     }
     return row.id;
 }

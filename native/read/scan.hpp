@@ -15,7 +15,9 @@ struct Verdict {
 // past them. With `mend`, it rewrites links and episode records that are wrong.
 Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool mend, Counters& counters);
 
-// Writes four numbers for each id: its link back, `t`, episode and flags. A mark counts as FINISHES.
+// Writes five numbers for each id: its link back, `t`, episode, flags and link on. A mark counts as FINISHES, and an
+// open link as 0.
+constexpr size_t HEADER_COLUMNS = 5;
 void read_headers(const TableView& view, Reader& reader, u64 start, u64 stop, i64* to);
 
 // Follows an episode from `id` for up to `steps` steps. Returns the id that it got to.

@@ -99,7 +99,7 @@ void SumTree::settle() {
     if (!head_.prioritizing && head_.summed / FAN == view_.next / FAN) return;
     if (view_.table->store->frozen) throw Failure{"frozen"};
     if (head_.prioritizing) {
-        check_leaves(true);
+        check_leaves(/*mend=*/true);
         head_.summed = 0;
         ++head_.updates;
     }
@@ -128,9 +128,14 @@ std::vector<SumTree::Piece> SumTree::tiles() {
     u64 low = view_.first, high = view_.next;
     for (int level = 0;; ++level) {
         const u64 up = (low + FAN - 1) / FAN, down = high / FAN;
-        if (level == LEVELS || up >= down) return take(level, low, high), pieces;
-        take(level, low, up * FAN), take(level, down * FAN, high);
-        low = up, high = down;
+        if (level == LEVELS || up >= down) {
+            take(level, low, high);
+            return pieces;
+        }
+        take(level, low, up * FAN);
+        take(level, down * FAN, high);
+        low = up;
+        high = down;
     }
 }
 
@@ -156,7 +161,9 @@ bool SumTree::descend(const double* uniform, size_t count, i64* ids, double* mas
         size_t at = 0;
         for (size_t left = starts.size(); left > 1; left -= left / 2)
             at += starts[at + left / 2] <= point ? left / 2 : 0;
-        points[i] = point - starts[at], levels[i] = pieces[at].level, ids[i] = i64(pieces[at].index),
+        points[i] = point - starts[at];
+        levels[i] = pieces[at].level;
+        ids[i] = i64(pieces[at].index);
         masses[i] = pieces[at].node.sum;
     }
     // The nodes at the top are few, and many draws pass through each.
@@ -190,7 +197,7 @@ double SumTree::draw(const double* uniform, size_t count, i64* ids, double* mass
         settle();
         if (descend(uniform, count, ids, masses, total)) return total;
         // The sums can be made again with no loss, but a leaf can't.
-        if (!check_leaves(false)) damaged("a priority is wrong");
+        if (!check_leaves(/*mend=*/false)) damaged("a priority is wrong");
         head_.prioritizing = 1;
     }
     damaged("the sum tree can't be rebuilt");
@@ -256,7 +263,7 @@ bool SumTree::sound() {
         for (u64 i = (view_.first + span(level) - 1) / span(level); i < head_.summed / span(level); ++i)
             if (sum_of_children(level, i) != view_.take<Node>(MASSES + level, i * sizeof(Node)).sum) return false;
     }
-    return check_leaves(false);
+    return check_leaves(/*mend=*/false);
 }
 
 }  // namespace stepwell

@@ -45,14 +45,20 @@ void WindowIndex::follow(const Row& row) {
     if (node) node.key() = row.id;
     const auto at = node ? chains_.insert(std::move(node)).position : chains_.try_emplace(row.id).first;
     Chain& chain = at->second;
-    if (row.t() % shape_.stride == 0 && (shape_.pad || chain.steps >= shape_.burn_in))
-        chain.waiting.emplace_back(row.id, chain.steps), ++waiting_;
+    if (row.t() % shape_.stride == 0 && (shape_.pad || chain.steps >= shape_.burn_in)) {
+        chain.waiting.emplace_back(row.id, chain.steps);
+        ++waiting_;
+    }
     ++chain.steps;
     if (!chain.waiting.empty() && chain.steps - chain.waiting.front().second >= shape_.length) {
         set(chain.waiting.front().first);
-        chain.waiting.pop_front(), --waiting_;
+        chain.waiting.pop_front();
+        --waiting_;
     }
-    if (!row.link() || (row.finished() && !shape_.across_episodes)) close(chain), chains_.erase(at);
+    if (!row.link() || (row.finished() && !shape_.across_episodes)) {
+        close(chain);
+        chains_.erase(at);
+    }
 }
 
 // `end_episode`, a cut or a writer's death can end a chain long after its last row was seen.
@@ -75,10 +81,13 @@ void WindowIndex::close_ended_chains(const TableView& view, Reader& reader) {
 }
 
 bool WindowIndex::advance(const TableView& view, Reader& reader, u64 limit) {
-    reader.bind(view, true);
+    reader.bind(view, Locking::LOCKED);
     evict(view.first);
     const u64 stop = std::min(view.next, scanned_ + limit);
-    while ((base_ + words_.size()) * 64 < stop) words_.resize(words_.size() + FAN), groups_.emplace_back();
+    while ((base_ + words_.size()) * 64 < stop) {
+        words_.resize(words_.size() + FAN);
+        groups_.emplace_back();
+    }
     Bytes bytes(view.layout().width);
     for (Row row; scanned_ < stop; ++scanned_) {
         reader.row(scanned_, bytes.data(), row, 0, stop - scanned_ - 1);
@@ -134,7 +143,10 @@ double WindowIndex::draw(const TableView& view, const double* uniform, size_t co
     std::vector<size_t> groups;
     double total = 0;
     for (size_t i = 0; i < groups_.size(); total += groups_[i++].sum)
-        if (groups_[i].sum > 0) starts.push_back(total), groups.push_back(i);
+        if (groups_[i].sum > 0) {
+            starts.push_back(total);
+            groups.push_back(i);
+        }
     if (!(total >= 0 && std::isfinite(total))) damaged("a priority is no number");
     for (size_t i = 0; i < count && total > 0; ++i) {
         double point = uniform[i] * total, below[64];
@@ -147,7 +159,8 @@ double WindowIndex::draw(const TableView& view, const double* uniform, size_t co
         weigh(view, word, below);
         const i64 bit = pick(below, 64, point);
         if (bit < 0) damaged("a priority changed by itself");
-        ids[i] = i64(word * 64) + bit, masses[i] = below[bit];
+        ids[i] = i64(word * 64) + bit;
+        masses[i] = below[bit];
     }
     return total;
 }

@@ -12,7 +12,7 @@ enum TapeName { ROWS, BLOBS, EPISODES, STATE, REDO, PRIORITIES, MASSES, SUMS_1, 
 enum Kind {
     INLINE,   // in the row
     CARRIED,  // a small X, which is normally the next_X in its stream's previous row
-    FRAMED,   // as patched frames on the blob tape
+    FRAMED,   // on the blob tape, as its codec writes it
     RAGGED,   // as plain bytes on the blob tape
     MUTABLE,  // in the step's versions on the state tape
 };
@@ -36,7 +36,11 @@ struct Ref {
         const u64 ahead = (load<u64>(bytes, 6) - tape_start) & ((u64(1) << 48) - 1);
         return {tape_start + ahead, load<u32>(bytes + 6), load<u32>(bytes + 10)};
     }
-    void put(u8* bytes) const { store(bytes, at, 6), store(bytes + 6, size), store(bytes + 10, sum); }
+    void put(u8* bytes) const {
+        store(bytes, at, 6);
+        store(bytes + 6, size);
+        store(bytes + 10, sum);
+    }
 };
 
 struct Field {
@@ -46,6 +50,7 @@ struct Field {
     char type;      // NumPy's kind: b, i, u, f or c
     size_t item;
     std::vector<i64> shape;
+    size_t codec;  // if it is framed: an index into `codecs()`
 
     double number(const u8* bytes) const;
 };

@@ -44,8 +44,12 @@ struct Loops {
     void join(const u8* const* frames, size_t groups, u8* __restrict value) const {
         if constexpr (COUNT == 4 && RUN == 1) {
             const u8 *a = frames[0], *b = frames[1], *c = frames[2], *d = frames[3];
-            for (size_t i = 0; i < groups; ++i, value += 4)
-                value[0] = a[i], value[1] = b[i], value[2] = c[i], value[3] = d[i];
+            for (size_t i = 0; i < groups; ++i, value += 4) {
+                value[0] = a[i];
+                value[1] = b[i];
+                value[2] = c[i];
+                value[3] = d[i];
+            }
             return;
         }
         for (size_t place = 0; place < count(); ++place) {

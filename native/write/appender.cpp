@@ -101,7 +101,8 @@ void Appender::publish() {
     head.publish(next_, counters_);
     head.appending.store(0, std::memory_order_release);
     view_.next = next_;
-    undo_.clear(), undo_tails_.clear();
+    undo_.clear();
+    undo_tails_.clear();
     saved_ = false;
 }
 
@@ -121,7 +122,9 @@ void Appender::roll_back() {
     if (!undo_.empty()) drop(streams_->shared);
     for (WriteBuffer& buffer : buffers_) buffer.discard();
     blobs_.buffer.discard();
-    undo_.clear(), undo_tails_.clear(), links_.clear();
+    undo_.clear();
+    undo_tails_.clear();
+    links_.clear();
 }
 
 // A stream with no last step is new and unused, or was named and has finished.
@@ -138,15 +141,18 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
         callbacks.renew_salt();
         head.appending = 0;
     }
-    streams_ = &streams, steps_ = &steps;
+    streams_ = &streams;
+    steps_ = &steps;
     view_ = TableView(table);
     next_ = view_.next;
     counters_ = head.current();
     saved_ = false;
     const Layout& layout = view_.layout();
     worst_ = layout.carry_size;
-    for (const Channel& channel : layout.framed)
-        worst_ += Encoder::worst_case(layout.fields[channel.field].size) * (channel.successor < 0 ? 1 : 2);
+    for (const Channel& channel : layout.framed) {
+        const Field& field = layout.fields[channel.field];
+        worst_ += codecs()[field.codec]->needs(field.size).worst_case * (channel.successor < 0 ? 1 : 2);
+    }
 
     try {
         resolve_streams();

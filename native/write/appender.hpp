@@ -2,11 +2,12 @@
 // by one atomic store; a failure before that leaves the table and its streams as they were.
 #pragma once
 
+#include "read/reader.hpp"
 #include "write/streams.hpp"
 
 namespace stepwell {
 
-// One field of the steps to add, in the caller's last.
+// One field of the steps to add, in the caller's memory.
 struct Column {
     struct Piece {
         const u8* data;
@@ -33,7 +34,9 @@ struct Steps {
     const u8* mask = nullptr;
     const double* priorities = nullptr;
     i64* ids = nullptr;
-    u64 first_t = 0;  // where the first step stands in its episode, if it opens one
+    // For a copy of steps.
+    u64 first_t = 0;               // where the first step stands in its episode, if it opens one
+    const u8* finishes = nullptr;  // whether each step finishes its episode, whatever its flags say
 };
 
 // What Python decides during an append.
@@ -70,7 +73,7 @@ private:
     bool put_ragged(size_t step, Stream& stream, u8* row);
     void put_state(size_t step);
     void put_priority(size_t step);
-    void recall(ChannelHistory& last, const Ref& ref, size_t size);
+    void recall(const Field& field, const Ref& ref, ChannelHistory& history);
     std::shared_ptr<StreamHistory> history(std::weak_ptr<StreamHistory>& kept_in);
     const u8* input(int field, size_t step, int buffer = 0);
     bool flag(int field, size_t step);
@@ -93,8 +96,8 @@ private:
     Bytes undo_tails_, inputs_[2], spare_;
     WriteBuffer buffers_[MASSES + 1];
     BlobWriter blobs_;
-    Encoder encoder_;
-    Reader reader_;
+    Cursor old_blobs_;
+    std::vector<std::unique_ptr<Encoder>> encoders_ = make_encoders();
 };
 
 }  // namespace stepwell

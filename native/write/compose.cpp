@@ -15,8 +15,6 @@ u8* copy_strided(u8* to, const u8* from, const Field& field, const ssize_t* stri
     return to;
 }
 
-bool same(const u8* a, const u8* b, size_t size) { return !size || !std::memcmp(a, b, size); }
-
 }  // namespace
 
 const u8* Column::packed(const u8* start, const Field& field, Bytes& buffer) const {
@@ -64,31 +62,28 @@ std::shared_ptr<StreamHistory> Appender::history(std::weak_ptr<StreamHistory>& k
     if (auto kept = kept_in.lock()) return kept;
     const Layout& layout = view_.layout();
     auto made = std::make_shared<StreamHistory>();
-    made->channels.resize(layout.framed.size());
-    // A stream holds its last value and a base; the table's own last only a base.
-    for (const Channel& channel : layout.framed)
-        made->size +=
-            sizeof(ChannelHistory) + layout.fields[channel.field].size * (&kept_in == &streams_->shared ? 1 : 2);
+    for (const Channel& channel : layout.framed) {
+        const Field& field = layout.fields[channel.field];
+        const Codec& codec = *codecs()[field.codec];
+        const CodecNeeds needs = codec.needs(field.size);
+        made->channels.push_back(codec.make_history());
+        made->size += &kept_in == &streams_->shared ? needs.table_history : needs.stream_history;
+    }
     view_.table->store->cache.keep(made);
     kept_in = made;
     return made;
 }
 
-void Appender::recall(ChannelHistory& last, const Ref& ref, size_t size) {
+void Appender::recall(const Field& field, const Ref& ref, ChannelHistory& history) {
     blobs_.flush();
-    reader_.bind(view_, true);
-    reader_.decoder.forget_parents();
-    last.bytes.resize(size);
+    ReadBudget endless;
+    old_blobs_.bind(view_.file(), view_.tape(BLOBS), endless);
     try {
-        reader_.decoder.decode(reader_.blobs, ref, size, last.bytes.data());
+        encoders_[field.codec]->recall(old_blobs_, ref, field.size, history);
     } catch (const Failure& failure) {
         // Damage to an old step is for its readers to report. The new one is stored whole.
         if (!failure.is("damage")) throw;
-        return;
     }
-    last.value = reader_.decoder.value();
-    last.ref = ref;
-    last.known = true;
 }
 
 bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
@@ -99,29 +94,21 @@ bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
     u8* last_ref = stream.tail.data() + streams_->refs_offset();
     for (size_t i = 0; i < layout.framed.size(); ++i, last_ref += Ref::SIZE) {
         const Channel& channel = layout.framed[i];
-        const size_t size = layout.fields[channel.field].size;
-        ChannelHistory &last = own->channels[i], &shared = table->channels[i];
-        if (!last.known && stream.place.last >= i64(view_.first))
-            recall(last, Ref::from(last_ref, view_.tape(BLOBS).start()), size);
+        const Field& field = layout.fields[channel.field];
+        const bool paired = channel.successor >= 0;
+        if (!own->channels[i]->known && stream.place.last >= i64(view_.first))
+            recall(field, Ref::from(last_ref, view_.tape(BLOBS).start()), *own->channels[i]);
 
-        const u8* now = input(channel.field, step);
-        const u8* next = channel.successor < 0 ? nullptr : input(channel.successor, step, 1);
-        const bool unchanged = last.known && same(last.bytes.data(), now, size);
-        const bool still = next && same(now, next, size);
-        follows &= unchanged || !next;
-
-        // Only two values that differ, within an episode, say anything about the layout.
-        Stack& stack = shared.value.stack;
-        if (!stack.run) stack = last.known ? last.value.stack : Stack{1, u32(size)};
-        const bool tells = next ? !still : last.known && stream.place.open && !unchanged;
-        if (tells) stack = Encoder::find_stack(channel, stack, next ? now : last.bytes.data(), next ? next : now, size);
-
-        if (!unchanged || !Encoder::in_reach(blobs_, last))
-            encoder_.encode(blobs_, last, shared, stack, tells && !next, now, size);
-        last.ref.put(row + layout.fields[channel.field].offset);
-        if (next && !still) encoder_.encode(blobs_, last, shared, stack, true, next, size);
-        if (next) last.ref.put(row + layout.fields[channel.successor].offset);
-        last.ref.put(last_ref);
+        const u8* next = paired ? input(channel.successor, step, /*buffer=*/1) : nullptr;
+        const ChannelValues values{input(channel.field, step), next, field.size, stream.place.open};
+        const Encoded encoded =
+            encoders_[field.codec]->encode(blobs_, channel, values, *own->channels[i], *table->channels[i]);
+        encoded.now.put(row + field.offset);
+        encoded.next.put(last_ref);
+        if (paired) {
+            encoded.next.put(row + layout.fields[channel.successor].offset);
+            follows &= encoded.unchanged;
+        }
     }
     return follows;
 }
@@ -146,7 +133,8 @@ bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
         counters_.ragged += now.size;
         if (channel.successor >= 0) {
             const Column::Piece& next = steps_->columns[channel.successor].pieces[step];
-            (ref = blobs_.put(next.data, next.size)).put(row + layout.fields[channel.successor].offset);
+            ref = blobs_.put(next.data, next.size);
+            ref.put(row + layout.fields[channel.successor].offset);
             counters_.ragged += next.size;
             follows &= unchanged;
         }
@@ -181,10 +169,12 @@ void Appender::add(size_t step, Stream& stream, bool lasts) {
     Stream::Place& place = stream.place;
     if (place.last >= 0 && next_ - place.last > MAX_LINK) {
         link(place.last, 0);
-        place.last = -1, place.open = false;
+        place.last = -1;
+        place.open = false;
     }
     const u32 back = place.last < 0 ? 0 : u32(next_ - place.last);
-    const bool finishes = flag(layout.terminated, step) || flag(layout.truncated, step);
+    const bool finishes =
+        steps_->finishes ? steps_->finishes[step] : flag(layout.terminated, step) || flag(layout.truncated, step);
 
     u8* const row = buffers_[ROWS].claim(view_.file(), view_.tape(ROWS), next_ * layout.width, layout.width);
     row[row::MARK] = 0;
@@ -201,10 +191,12 @@ void Appender::add(size_t step, Stream& stream, bool lasts) {
     if (place.open) {
         ++place.t;
     } else {
-        place.episode = counters_.episodes++, place.t = steps_->first_t && !step ? steps_->first_t : 0;
+        place.episode = counters_.episodes++;
+        place.t = step == 0 ? steps_->first_t : 0;
         u8* record =
             buffers_[EPISODES].claim(view_.file(), view_.tape(EPISODES), place.episode * EPISODE_SIZE, EPISODE_SIZE);
-        store(record, next_), store(record + 8, next_);
+        store(record, next_);
+        store(record + 8, next_);
     }
     if (place.open && (finishes || place.t % EPISODE_HINT_EVERY == 0)) {
         if (u8* waiting = buffers_[EPISODES].find(place.episode * EPISODE_SIZE + 8))

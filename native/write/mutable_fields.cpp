@@ -42,7 +42,7 @@ size_t update_state(const TableView& view, Reader& reader, const i64* ids, size_
             ++dropped;
             continue;
         }
-        reader.bind(view, true);
+        reader.bind(view, Locking::LOCKED);
         std::memcpy(version, reader.version(ids[i]), size);
         const u64 number = 2 * ids[i] + (reader.version_index() ^ (load<u32>(version + 4) != stamp(view)));
         for (size_t j = 0; j < fields.size(); ++j) {
@@ -51,7 +51,8 @@ size_t update_state(const TableView& view, Reader& reader, const i64* ids, size_
         }
         store(version + 4, stamp(view));
         store(version, version_checksum(view, ids[i], version));
-        store(record.data(), number), store(record.data() + 8, ~number);
+        store(record.data(), number);
+        store(record.data() + 8, ~number);
         // The flag goes up first: a whole record that was never applied would turn up after a later crash.
         head.touched = 1;
         head.updating = 1;

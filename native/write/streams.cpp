@@ -42,7 +42,10 @@ void Streams::forget(const StreamKey& key) {
     Stream* stream = find(key);
     if (!stream) return;
     release(*stream, key.name.size());
-    key.name.empty() ? maps_->numbered.erase(key.number) : maps_->named.erase(key.name);
+    if (key.name.empty())
+        maps_->numbered.erase(key.number);
+    else
+        maps_->named.erase(key.name);
 }
 
 template <class Container, class Predicate>
@@ -56,7 +59,8 @@ void Streams::erase_if(Container& map, Predicate doomed) {
 
 void Streams::forget_all() {
     const auto always = [](const Stream::Place&) { return true; };
-    erase_if(maps_->numbered, always), erase_if(maps_->named, always);
+    erase_if(maps_->numbered, always);
+    erase_if(maps_->named, always);
     if (const auto history = shared.lock()) table_.store->cache.drop(*history);
 }
 
@@ -64,8 +68,24 @@ void Streams::prune(u64 first, size_t coming) {
     const StoreState& store = *table_.store;
     if (size() < prune_at_ && (!coming || store.stream_bytes + coming * cost(64) <= store.stream_limit)) return;
     const auto spent = [&](const Stream::Place& place) { return !place.open && place.last < i64(first); };
-    erase_if(maps_->numbered, spent), erase_if(maps_->named, spent);
+    erase_if(maps_->numbered, spent);
+    erase_if(maps_->named, spent);
     prune_at_ = 2 * size() + 1024;
+}
+
+std::vector<std::pair<i64, StreamKey>> Streams::list() const {
+    std::vector<std::pair<i64, StreamKey>> all;
+    for (const auto& [number, stream] : maps_->numbered) all.push_back({stream.place.last, {number, {}}});
+    for (const auto& [name, stream] : maps_->named) all.push_back({stream.place.last, {0, name}});
+    return all;
+}
+
+void Streams::rename(const StreamKey& from, const StreamKey& to) {
+    Stream* stream = find(from);
+    if (!stream) return;
+    Stream moved = std::move(*stream);
+    forget(from);
+    find_or_add(to) = std::move(moved);
 }
 
 void Streams::abandon() {
@@ -89,7 +109,10 @@ void Streams::end(const StreamKey& key, bool cut) {
         const u64 at = place.last * view.layout().width;
         table_.head().touched = 1;
         if (place.open) hint_episode(view, place.episode, place.last);
-        if (place.open && !cut) view.put(ROWS, at + row::MARK, row::ENDED), place.open = false;
+        if (place.open && !cut) {
+            view.put(ROWS, at + row::MARK, row::ENDED);
+            place.open = false;
+        }
         if (over) view.put(ROWS, at + row::LINK, u32(0));
     }
     place.open = false;

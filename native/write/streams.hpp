@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "codec/encoder.hpp"
+#include "codec/codec.hpp"
 
 namespace stepwell {
 
@@ -17,7 +17,7 @@ struct StreamKey {
 };
 
 struct StreamHistory : Cache::Item {
-    std::vector<ChannelHistory> channels;
+    std::vector<std::unique_ptr<ChannelHistory>> channels;
 };
 
 struct Stream {
@@ -50,6 +50,11 @@ public:
 
     // Finishes the stream's episode, or cuts it off for good. Does nothing for an unknown stream.
     void end(const StreamKey& key, bool cut);
+
+    // Each stream's newest step and its key.
+    std::vector<std::pair<i64, StreamKey>> list() const;
+    // Lets a stream go on under a key that none has. Does nothing for an unknown stream.
+    void rename(const StreamKey& from, const StreamKey& to);
 
     size_t size() const { return maps_->numbered.size() + maps_->named.size(); }
     size_t refs_offset() const { return refs_offset_; }

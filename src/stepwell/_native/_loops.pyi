@@ -7,6 +7,7 @@ from typing_extensions import Buffer as _Buffer
 
 MAX_TABLES: int
 MAX_STACK: int
+MAX_CHUNK: int
 
 # Any contiguous buffer: NumPy's arrays aren't typed as `Buffer` before Python 3.12.
 _Array = _Buffer | Any
@@ -23,13 +24,34 @@ def release_gate(fd: int, /) -> None: ...
 class Block:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+class ArrayPool:
+    def set_limit(self, idle_bytes: int, /) -> None: ...
+    def allocate(self, size: int, /) -> Any:
+        """A `Block`."""
+
+class CodecNeeds:
+    reach: int
+    working: int
+
+def choose_codec(size: int, /) -> int: ...
+def codec_needs(codec: int, size: int, /) -> CodecNeeds: ...
+
 class Section:
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 
 class Session:
     def __init__(
-        self, path: bytes, data: int, heads: int, locks: int, mapped: int, writes: bool, frozen: bool, engine: Any, /
+        self,
+        path: bytes,
+        /,
+        data: int,
+        heads: int,
+        locks: int,
+        mapped: int,
+        mapped_writes: bool,
+        frozen: bool,
+        engine: Any,
     ) -> None: ...
     def section(self, change: bool) -> Section: ...
     def close(self) -> None: ...
@@ -50,13 +72,13 @@ class Session:
     def touch(self, table_id: int, touched: bool, /) -> None: ...
     def set_limits(self, mapped: int, encoders: int, streams: int, outputs: int, helper: bool) -> None: ...
     def used_memory(self) -> int: ...
-    def allocate(self, size: int, /) -> Any:
-        """A `Block`."""
+    @property
+    def pool(self) -> ArrayPool: ...
 
 class NativeLayout:
     def __init__(
         self,
-        fields: Sequence[tuple[tuple[str, ...], int, int, str, int, list[int]]],
+        fields: Sequence[tuple[tuple[str, ...], int, int, str, int, list[int], int]],
         channels: Sequence[tuple[int, int, list[tuple[int, int]]]],
         width: int,
         carry_size: int,
@@ -106,8 +128,11 @@ class NativeTable:
         priorities: _Array | None,
         evict: bool,
         first_t: int = 0,
+        finishes: _Array | None = None,
     ) -> bytearray | None: ...
     def end(self, stream: int | bytes, cut: bool) -> None: ...
+    def open_streams(self) -> dict[int, int | bytes]: ...
+    def rename_stream(self, old: int | bytes, new: int | bytes, /) -> None: ...
     def update(self, ids: _Array, fields: list[int], values: tuple[_Array, ...], /) -> int: ...
     def set_priorities(self, ids: _Array, priorities: _Array, /) -> int: ...
     def priorities(self, ids: _Array, to: _Array, /) -> None: ...

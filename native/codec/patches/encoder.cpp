@@ -1,61 +1,17 @@
-#include "codec/encoder.hpp"
+#include "codec/patches/encoder.hpp"
 
 namespace stepwell {
 namespace {
 
-constexpr u64 MAX_CHUNK = 32 << 10;
-// A larger record is worth a read of its own, and would waste the end of a chunk.
-constexpr u64 MAX_CHUNKED_RECORD = 2 << 10;
 // Patches in a chain. Longer chains are a little smaller, and slower to sample.
 constexpr u32 GROUP = 12;
 static_assert(GROUP <= MAX_DEPTH);
 
 }  // namespace
 
-void BlobWriter::begin_step(const TableView& view, Chunk& chunk, u64& tip, u64 worst) {
-    view_ = &view, chunk_ = &chunk, tip_ = &tip;
-    spare_ = view.tape(BLOBS).end() - tip - worst;
-    if (!in_reach(chunk.at)) chunk.at = chunk.end = 0;
-}
-
-u64 BlobWriter::place(u64 size) {
-    Chunk& chunk = *chunk_;
-    if (chunk.end == *tip_ || chunk.end - chunk.at >= size) return placed_ = chunk.at;
-    if (size <= MAX_CHUNKED_RECORD) {
-        const u64 reserved = std::min({chunk.written / 4, MAX_CHUNK, spare_});
-        spare_ -= reserved;
-        chunk.at = *tip_;
-        chunk.end = *tip_ += reserved;
-        return placed_ = chunk.at;
-    }
-    if (chunk.end - chunk.at < MAX_CHUNKED_RECORD) chunk.at = chunk.end = *tip_;
-    return placed_ = *tip_;
-}
-
-void BlobWriter::advance(u64 size) {
-    Chunk& chunk = *chunk_;
-    if (placed_ == chunk.at) chunk.end = std::max(chunk.end, chunk.at += size);
-    if (size <= MAX_CHUNKED_RECORD) chunk.written += size;
-    *tip_ = std::max(*tip_, placed_ + size);
-}
-
-u8* BlobWriter::claim(u64 size) {
-    advance(size);
-    return buffer.claim(view_->file(), view_->tape(BLOBS), placed_, size);
-}
-
-Ref BlobWriter::put(const u8* bytes, size_t size) {
-    const u64 at = place(size);
-    if (size > WriteBuffer::SIZE)
-        advance(size), view_->tape(BLOBS).write(view_->file(), at, bytes, size);
-    else if (size)
-        std::memcpy(claim(size), bytes, size);
-    return {at, u32(size), checksum(1, bytes, size)};
-}
-
-struct Encoder::Job {
+struct PatchEncoder::Job {
     BlobWriter& out;
-    ChannelHistory &last, &shared;
+    PatchHistory &last, &shared;
     const Stack& stack;
     size_t frame_size;
 
@@ -63,25 +19,29 @@ struct Encoder::Job {
         const auto usable = [&](const auto& base) {
             return base && base->stack == stack && out.in_reach(base->frame.at);
         };
-        if (!usable(last.base)) last.base = usable(shared.base) ? shared.base : nullptr, last.debt = 0;
+        if (!usable(last.base)) {
+            last.base = usable(shared.base) ? shared.base : nullptr;
+            last.debt = 0;
+        }
         return last.base.get();
     }
 };
 
-Stack Encoder::find_stack(const Channel& channel, const Stack& usual, const u8* earlier, const u8* later, size_t size) {
+Stack PatchEncoder::find_stack(const Channel& channel, const Stack& usual, const u8* earlier, const u8* later,
+                               size_t size) {
     if (usual.shifted(earlier, later, size)) return usual;
     for (const Stack& stack : channel.stacks)
         if (stack.shifted(earlier, later, size)) return stack;
     return {1, u32(size)};
 }
 
-bool Encoder::in_reach(const BlobWriter& out, const ChannelHistory& last) {
+bool PatchEncoder::in_reach(const BlobWriter& out, const PatchHistory& last) {
     const Frame* frames = last.value.frames;
     return out.in_reach(last.ref.at) && std::all_of(frames, frames + last.value.stack.count,
                                                     [&](auto& frame) { return out.in_reach(frame.oldest); });
 }
 
-Frame Encoder::put_patch(BlobWriter& out, const Patch& patch, const Frame& parent) {
+Frame PatchEncoder::put_patch(BlobWriter& out, const Patch& patch, const Frame& parent) {
     const u64 at = out.place(MAX_PATCH_HEADER + patch.size());
     u8 header[MAX_PATCH_HEADER];
     const size_t start =
@@ -94,9 +54,10 @@ Frame Encoder::put_patch(BlobWriter& out, const Patch& patch, const Frame& paren
     return parent.patched(at, size, checksum(parent.hash, record, size));
 }
 
-Frame Encoder::put_base(Job& job, const u8* bytes) {
+Frame PatchEncoder::put_base(Job& job, const u8* bytes) {
     const Ref ref = job.out.put(bytes, job.frame_size);
-    job.last.base.reset(), job.shared.base.reset();
+    job.last.base.reset();
+    job.shared.base.reset();
     const Frame frame = Frame::raw(ref.at, ref.sum);
     job.last.base = job.shared.base = std::make_shared<Base>(Base{frame, job.stack, {bytes, bytes + job.frame_size}});
     job.last.debt = 0;
@@ -105,9 +66,9 @@ Frame Encoder::put_base(Job& job, const u8* bytes) {
 
 // A frame is a patch against the one before it; every so often a key, which is a patch against the
 // base; and a new base once keys have cost as much as one.
-Frame Encoder::encode_frame(Job& job, const u8* bytes, const Frame* parent, const u8* parent_bytes) {
+Frame PatchEncoder::encode_frame(Job& job, const u8* bytes, const Frame* parent, const u8* parent_bytes) {
     const size_t size = job.frame_size, limit = size - std::min(size, size / 4 + MAX_PATCH_HEADER);
-    ChannelHistory& last = job.last;
+    PatchHistory& last = job.last;
     if (parent && !job.out.in_reach(parent->oldest)) parent = nullptr;
     if (parent && !std::memcmp(bytes, parent_bytes, size)) return *parent;
 
@@ -126,7 +87,7 @@ Frame Encoder::encode_frame(Job& job, const u8* bytes, const Frame* parent, cons
     return chained ? put_patch(job.out, patch_, *parent) : put_base(job, bytes);
 }
 
-Ref Encoder::put_value(BlobWriter& out, const Value& value, size_t size) {
+Ref PatchEncoder::put_value(BlobWriter& out, const Value& value, size_t size) {
     const Stack& stack = value.stack;
     const u64 at = out.place(6 + 10 * stack.count);
     u8 record[MAX_VALUE_RECORD];
@@ -148,8 +109,8 @@ Ref Encoder::put_value(BlobWriter& out, const Value& value, size_t size) {
     return ref;
 }
 
-Ref Encoder::encode(BlobWriter& out, ChannelHistory& last, ChannelHistory& shared, const Stack& stack, bool shifted,
-                    const u8* bytes, size_t size) {
+void PatchEncoder::encode_value(BlobWriter& out, PatchHistory& last, PatchHistory& shared, const Stack& stack,
+                                bool shifted, const u8* bytes, size_t size) {
     Job job{out, last, shared, stack, size / stack.count};
     Value& value = last.value;
     const bool follows = last.known && value.stack == stack;
@@ -161,18 +122,53 @@ Ref Encoder::encode(BlobWriter& out, ChannelHistory& last, ChannelHistory& share
             value.frames[age] = value.frames[age + 1];
             continue;
         }
-        const Frame* parent = age ? &value.frames[age - 1] : follows ? &previous : nullptr;
-        const u8* parent_bytes = age ? stack.frame(bytes, size, stack.place(age - 1), planes_[0])
-                                 : follows
-                                     ? stack.frame(last.bytes.data(), size, stack.place(stack.count - 1), planes_[0])
-                                     : nullptr;
+        const Frame* parent = nullptr;
+        const u8* parent_bytes = nullptr;
+        if (age) {
+            parent = &value.frames[age - 1];
+            parent_bytes = stack.frame(bytes, size, stack.place(age - 1), planes_[0]);
+        } else if (follows) {
+            parent = &previous;
+            parent_bytes = stack.frame(last.bytes.data(), size, stack.place(stack.count - 1), planes_[0]);
+        }
         value.frames[age] =
             encode_frame(job, stack.frame(bytes, size, stack.place(age), planes_[1]), parent, parent_bytes);
     }
     last.ref = put_value(out, value, size);
     last.bytes.assign(bytes, bytes + size);
     last.known = true;
-    return last.ref;
+}
+
+Encoded PatchEncoder::encode(BlobWriter& out, const Channel& channel, const ChannelValues& values,
+                             ChannelHistory& stream, ChannelHistory& table) {
+    auto& last = static_cast<PatchHistory&>(stream);
+    auto& shared = static_cast<PatchHistory&>(table);
+    const auto [now, next, size, continues_episode] = values;
+    const bool unchanged = last.known && same(last.bytes.data(), now, size);
+    const bool moves = next && !same(now, next, size);
+
+    // Only two values that differ, within an episode, say anything about the layout.
+    Stack& stack = shared.value.stack;
+    if (!stack.run) stack = last.known ? last.value.stack : Stack{1, u32(size)};
+    const bool follows_last = !next && last.known && continues_episode && !unchanged;
+    if (moves) stack = find_stack(channel, stack, now, next, size);
+    if (follows_last) stack = find_stack(channel, stack, last.bytes.data(), now, size);
+
+    if (!unchanged || !in_reach(out, last)) encode_value(out, last, shared, stack, follows_last, now, size);
+    const Ref now_ref = last.ref;
+    if (moves) encode_value(out, last, shared, stack, /*shifted=*/true, next, size);
+    return {now_ref, last.ref, unchanged};
+}
+
+void PatchEncoder::recall(Cursor& blobs, const Ref& ref, size_t size, ChannelHistory& stream) {
+    auto& last = static_cast<PatchHistory&>(stream);
+    last.bytes.resize(size);
+    decoder_.begin(/*owner=*/1);
+    decoder_.forget();
+    decoder_.decode(blobs, ref, size, last.bytes.data(), /*ahead=*/0);
+    last.value = decoder_.value();
+    last.ref = ref;
+    last.known = true;
 }
 
 }  // namespace stepwell

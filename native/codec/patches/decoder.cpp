@@ -1,8 +1,8 @@
-#include "codec/decoder.hpp"
+#include "codec/patches/decoder.hpp"
 
 #include "base/bypass.hpp"
 #include "base/checksum.hpp"
-#include "codec/patch.hpp"
+#include "codec/patches/patch.hpp"
 
 namespace stepwell {
 namespace {
@@ -15,16 +15,16 @@ constexpr size_t CORE_CACHE = 256 << 10;
 
 }  // namespace
 
-Decoder::FrameRef Decoder::follow(u64 from, u64 code) {
+PatchDecoder::FrameRef PatchDecoder::follow(u64 from, u64 code) {
     return {from - ((code >> 2) ^ -(code >> 1 & 1)), bool(code & 1)};
 }
 
-void Decoder::begin(u64 owner) {
+void PatchDecoder::begin(u64 owner) {
     owner_ = owner;
     for (u32 i = 0; i < cached_count_; ++i) cached_[i].used = 0;
 }
 
-void Decoder::prepare(size_t frame_size, u32 count) {
+void PatchDecoder::prepare(size_t frame_size, u32 count) {
     if (frame_size != frame_size_ || parents_.empty())
         parents_.assign(std::min<size_t>(61, PARENT_CACHE / frame_size), {});
     if (frame_size == frame_size_ && count + 1 == cached_count_) return;
@@ -38,13 +38,13 @@ void Decoder::prepare(size_t frame_size, u32 count) {
     begin(owner_);
 }
 
-Decoder::CachedFrame* Decoder::find(u64 at) {
+PatchDecoder::CachedFrame* PatchDecoder::find(u64 at) {
     for (CachedFrame* cached = cached_; cached < cached_ + cached_count_; ++cached)
         if (cached->used && cached->frame.at == at) return cached;
     return nullptr;
 }
 
-bool Decoder::read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cached) {
+bool PatchDecoder::read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cached) {
     const size_t index = parents_.empty() ? 0 : (at * 0x9E3779B97F4A7C15 >> 32) % parents_.size();
     Parent* parent = is_parent && !parents_.empty() ? &parents_[index] : nullptr;
     u8* const to = parent ? parent_bytes_.data() + index * frame_size_ : cached->bytes;
@@ -62,7 +62,7 @@ bool Decoder::read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cache
 }
 
 // The frame ends up at `to`, or if that is null, wherever is cheapest.
-Decoder::CachedFrame* Decoder::resolve(Cursor& blobs, FrameRef frame_ref, u8* to) {
+PatchDecoder::CachedFrame* PatchDecoder::resolve(Cursor& blobs, FrameRef frame_ref, u8* to) {
     struct {
         u64 at, header, literals, ops;
     } chain[MAX_DEPTH];
@@ -103,7 +103,7 @@ Decoder::CachedFrame* Decoder::resolve(Cursor& blobs, FrameRef frame_ref, u8* to
     return cached;
 }
 
-bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) {
+bool PatchDecoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) {
     const u64 available = std::min<u64>(MAX_VALUE_RECORD, blobs.tape().end() - ref.at);
     const u8* const start = blobs.get(ref.at, available, ref.size, ahead);
     if (!start) return false;

@@ -5,8 +5,7 @@
 // hashes, so the one number in the row vouches for every byte that decoding touches.
 #pragma once
 
-#include "io/tape.hpp"
-#include "table/layout.hpp"
+#include "codec/codec.hpp"
 
 namespace stepwell {
 
@@ -38,18 +37,19 @@ struct Value {
     u64 end = 0;  // the highest address that it uses, plus one
 };
 
-class Decoder {
+class PatchDecoder final : public Decoder {
 public:
     // Decoded frames are kept until the next call, and raw parents for as long as `owner` is the same. A
     // frame may be kept where it was decoded to, so `begin` must come between two uses of one destination.
-    void begin(u64 owner);
-    void forget_parents() { parents_.clear(); }
-    // Returns false if the bytes are cold. `ahead` bytes past the value will be wanted next.
-    bool decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead = 0);
+    void begin(u64 owner) override;
+    void forget() override { parents_.clear(); }
+    bool decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) override;
+    u64 verify(Cursor& blobs, const Ref& ref, size_t size, u64 ahead) override {
+        decode(blobs, ref, size, /*to=*/nullptr, ahead);
+        return value_.end;
+    }
     // The value that was decoded last.
     const Value& value() const { return value_; }
-
-    bool bypass_caches = false;  // whoever sets this needs a `BypassFence`
 
 private:
     struct CachedFrame {

@@ -1,4 +1,4 @@
-#include "codec/patch.hpp"
+#include "codec/patches/patch.hpp"
 
 #include <array>
 
@@ -98,7 +98,8 @@ bool Patch::make(const u8* from, const u8* to, size_t frame_size, size_t limit) 
     u8 *literal = first_literal, *op = first_op;
     for (size_t done = 0, at; (at = next_difference(from, to, done, frame_size)) < frame_size;) {
         if (at - done > 255) {
-            *op++ = 0, *op++ = 0;
+            *op++ = 0;
+            *op++ = 0;
             literal = put_varint(literal, (at - done) << 1);
             done = at;
         }
