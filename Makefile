@@ -6,7 +6,8 @@ NEWEST ?= python3.14
 INSTALL := pip install -q --no-compile
 UV_INSTALL := .venv/bin/uv pip install -q --python .venv/bin/python -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
-INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(shell find native -name '*.?pp')
+NATIVE := $(shell find native -name '*.?pp')
+INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(NATIVE)
 
 # Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
 FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect examples store)
@@ -31,6 +32,7 @@ patient:
 lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/clang-format --dry-run -Werror $(NATIVE)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
@@ -62,7 +64,8 @@ clean:
 # uv is three times as fast as pip here. Torch still comes through pip, whose settings may point to a small CPU build.
 .venv/.installed: $(INPUTS) requirements/test.txt requirements/no-deps.txt | .venv/bin/pip
 	.venv/bin/$(INSTALL) -c constraints.txt torch uv
-	$(UV_INSTALL) -r requirements/test.txt -e '.[atari,jax,torch]' --reinstall-package stepwell
+	$(UV_INSTALL) -r requirements/test.txt -e '.[atari,jax,torch]' --reinstall-package stepwell \
+		--config-settings-package stepwell:cmake.define.STEPWELL_WERROR=ON
 	$(UV_INSTALL) -r requirements/no-deps.txt --no-deps
 	touch $@
 

@@ -58,6 +58,10 @@ class UsageError(StepwellError, ValueError):
     """A bad argument, or a call that the store's state doesn't allow."""
 
 
+class BadIndex(StepwellError, IndexError):
+    pass
+
+
 class Missing(StepwellError, KeyError):
     """No such id or table."""
 

@@ -23,7 +23,7 @@ _HOMES = {
     "OwnStream": "stepwell._schema.arguments:OwnStream",
     "RecordedEnv": "stepwell._collect.recording.single:RecordedEnv",
     "Recipe": "stepwell._collect.recording.steps:Recipe",
-    "load_embedded_ring": "stepwell._slots.saving:_load_embedded",
+    "load_embedded_ring": "stepwell._slots.ring:_load_embedded",
     "load_ring_by_reference": "stepwell._slots.saving:_load_reference",
     "load_ring_on_loan": "stepwell._slots.saving:_load_loan",
     "Sb3Form": "stepwell.integrations.sb3._form:Form",

@@ -18,7 +18,7 @@ from gymnasium.wrappers import vector as wrappers
 
 import stepwell
 from stepwell._collect.presets import make_env
-from stepwell._collect.workers.cores import usable_cores
+from stepwell._os.cgroups import usable_cores
 
 BOX = spaces.Box(-1, 1, (2, 3), np.float32)
 SPACES = {

@@ -12,9 +12,7 @@ from crashes.workload import Planner, Writer, fill
 from support import STRESS
 
 import stepwell
-from stepwell._api.store import open_files
-from stepwell._engine.files import Files
-from stepwell._engine.opening import Options
+from stepwell._api.store import open_for_repair
 
 pytestmark = pytest.mark.apart
 
@@ -62,7 +60,7 @@ def examine(path, ram, ledger, killed):
         if "beyond repair" in str(error):
             return "beyond repair"
         copy = shutil.copytree(path, path.with_name("copy"))
-        with open_files(Files(str(copy)), Options(salvage=True), evict=False, seed=0) as store:
+        with open_for_repair(copy) as store:
             sound = readable(store, ledger)
         shutil.rmtree(copy)
         salvage.repair(path, sound)

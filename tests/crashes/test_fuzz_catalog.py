@@ -82,8 +82,8 @@ def test_a_forged_catalog_gives_only_errors(path):
     fill(path, "6MB", rng, Ledger())
     with stepwell.open(path) as store:
         # Both a whole catalog and later changes to it.
-        with store._engine.changing:
-            store._engine.journal.compact()
+        with store._handle._engine.changing:
+            store._handle._engine.journal.compact()
         store.tables["text"].extend(payloads.steps("text", range(30)))
     image = dict.fromkeys(disk.NAMES, b"") | {"stepwell.data": (path / "stepwell.data").read_bytes()}
     original = json.dumps(records_of(path))

@@ -56,14 +56,14 @@ def mutate(rng, data):
 
 @contextlib.contextmanager
 def changed(table, tape, at, size, change):
-    backing, original = table._backing, bytearray(size)
-    with backing.engine.locked:
-        backing.native.read(tape, at, original)
-        backing.native.write(tape, at, change(original))
+    opened, original = table._handle._table, bytearray(size)
+    with opened.store.locked:
+        opened.native.read(tape, at, original)
+        opened.native.write(tape, at, change(original))
     signal.alarm(60)  # ends a hang
     yield
-    with backing.engine.locked:
-        backing.native.write(tape, at, original)
+    with opened.store.locked:
+        opened.native.write(tape, at, original)
 
 
 def contents(batch):
@@ -80,7 +80,7 @@ def test_mutated_frames_are_refused_or_come_back_right(path, ram):
     for _ in range(25_000 if STRESS else 3000):
         table = rng.choice(tables)
         _native.use_vector_unit(rng.random() < 0.8)
-        at = rng.randrange(end := table._backing.head().blob)
+        at = rng.randrange(end := table._handle._table.head().blob)
         with changed(table, Tape.BLOBS, at, min(64, end - at), functools.partial(mutate, rng)):
             try:
                 assert contents(table.get(table.ids)) == right[table.name]
@@ -134,12 +134,12 @@ def test_forged_rows_and_mutated_indexes_give_only_errors(path, ram):
     tables = list(store.tables.values())
     for _ in range(1500 if STRESS else 400):
         table, id = rng.choice(tables), rng.randrange(STEPS)
-        backing = table._backing
+        opened = table._handle._table
         if rng.random() < 0.7:
-            place = Tape.ROWS, id * backing.layout.width, backing.layout.width
-            change = functools.partial(forge, rng, backing.entry.salts[0][1], id)
+            place = Tape.ROWS, id * opened.layout.width, opened.layout.width
+            change = functools.partial(forge, rng, opened.entry.salts[0][1], id)
         else:
-            tape, end = rng.choice([item for item in backing.ends(backing.head()).items() if item[1]])
+            tape, end = rng.choice([item for item in opened.ends(opened.head()).items() if item[1]])
             place, change = (tape, 0, end), functools.partial(mutate, rng)
         with changed(table, *place, change):
             refused = read_in_every_way(table, id, rng)

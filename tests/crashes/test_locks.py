@@ -131,7 +131,7 @@ def test_a_temporary_store_is_gone_once_its_last_user_is_killed(tmp_path):
     handle = os.read(reader, 4096)
     with pickle.loads(handle) as again:
         assert again.tables["t"].add({"x": 1}) == 1
-        files = [f"/proc/self/fd/{fd}" for fd in again._engine.files.fds]
+        files = [f"/proc/self/fd/{fd}" for fd in again._handle._engine.files.fds]
         assert len(files) == 4 and not any(os.stat(file).st_nlink for file in files)
     os.kill(pid, signal.SIGKILL)
     processes.wait(pid)

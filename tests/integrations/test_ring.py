@@ -132,3 +132,25 @@ def test_a_column_writes_through_or_raises():
             lost()
     with pytest.raises(stepwell.StepwellError, match="out of bounds"):
         column[4] = 1
+
+
+def episodes_of(ring):
+    return [(each.read()["x"].tolist(), each.finished, each.whole) for each in ring.table.episodes()]
+
+
+def test_a_rebuild_keeps_ends_and_cuts_and_running_episodes_go_on(store):
+    flag = stepwell.Field((), bool, mutable=True)
+    edited, twin = (Ring.open(16, store=store, width=2, fields={"terminated": flag}) for _ in range(2))
+    for row in range(14):
+        for ring in (edited, twin):
+            ids = ring.writable.add_batch({"x": [row, 100 + row], "y": [0, 0], "terminated": [row == 8, False]})
+            if row == 7:
+                ring.table.end_episode(1)
+            if row == 9:
+                ring.handle.end(0, cut=True)
+                ring.table.update(ids, {"terminated": [False, True]})
+        if row == 11:
+            edited.write([0], {"y": [1]})
+    assert edited.table.fields["y"].mutable
+    assert episodes_of(edited) == episodes_of(twin)
+    assert ([10, 11, 12, 13], False, True) in episodes_of(edited)

@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import DQN
 
 import stepwell
@@ -25,3 +25,22 @@ def test_a_policy_loads_without_its_store(path, tmp_path):
     shutil.rmtree(path)
     model = DQN.load(tmp_path / "model", custom_objects={"replay_buffer_kwargs": {}})
     assert model.predict(np.zeros(4))[0] in (0, 1) and not path.exists()
+
+
+def test_an_edit_keeps_n_step_returns_from_crossing_a_resume(path):
+    def run(store, observations, reward):
+        buffer = ReplayBuffer(
+            100, Box(-9e3, 9e3, (1,)), Discrete(2), "cpu", n_steps=3, gamma=1.0, store=store, name="r"
+        )
+        for obs in observations:
+            buffer.add([[obs]], [[obs + 1]], [0], [reward], [obs == 1], [{}])
+        return buffer
+
+    with stepwell.open(path) as store:
+        run(store, range(4), 1)
+    with stepwell.open(path) as store:
+        buffer = run(store, range(500, 503), 100)
+        buffer.actions[0] = 1
+        sample = buffer._get_samples(np.array([3]))
+        assert (sample.rewards.item(), sample.next_observations.item()) == (1, 4)
+        assert [len(episode) for episode in store.tables["r"].episodes()] == [2, 2, 3]

@@ -15,6 +15,7 @@ from model.worlds import STACKS, World, columns, nested
 from support import STRESS
 
 import stepwell
+from stepwell._read.batch import anchors as anchors_of
 
 STREAMS = st.sampled_from([0, 0, 1, 2, "agent", (1, "agent")])
 ENDINGS = st.sampled_from([0, 0.02, 0.3, 1])
@@ -159,12 +160,12 @@ class Machine(RuleBasedStateMachine):
             return None, []
         # With masses within a factor of 1.5, the chance of missing a step is below 1e-9.
         batch = sample(40 * len(possible) if len(possible) <= 60 else 100)
-        ids, rows = np.unique(batch._anchors(), return_index=True)
+        ids, rows = np.unique(anchors_of(batch), return_index=True)
         assert set(ids) == possible if len(possible) <= 60 else set(ids) <= possible
         return batch, list(zip(ids, rows, strict=True))
 
     def check_weights(self, batch, model):
-        masses = np.array([model.steps[id].priority for id in batch._anchors()]) ** (self.alpha or 0)
+        masses = np.array([model.steps[id].priority for id in anchors_of(batch)]) ** (self.alpha or 0)
         np.testing.assert_allclose(batch.weights, (masses.min() / masses) ** 0.4, rtol=1e-6)
 
     @rule(name=TABLES, n_step=st.sampled_from([1, 2, 5]))

@@ -11,7 +11,7 @@ from support import STRESS
 from support.steps import numbered
 
 import stepwell
-from stepwell._read.draws import Window
+from stepwell._read.request import Window
 from stepwell._schema import schema
 from stepwell.integrations.ray import _messages, _receipts, _shard
 from stepwell.integrations.ray._messages import ACROSS, END, RUN, Query, Settings, Write
@@ -136,7 +136,7 @@ def test_a_silent_writers_episodes_are_cut(path, monkeypatch):
     assert shard.serve("draw", 0, query, 1, False).value.mass == 0
     monkeypatch.setattr(_messages, "LEASE", 0)
     assert shard.serve("draw", 0, query, 1, False).value.mass == 4
-    assert shard._table._backing.native.stream_count() == 0
+    assert shard._table._handle._table.native.stream_count() == 0
     shard.close()
 
 

@@ -120,7 +120,7 @@ def test_a_temporary_store_has_no_name_and_avoids_tmpfs(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
     with stepwell.open() as store:
         assert store.table("replay").add({"x": 1}) == 0
-        data = store._engine.files.data
+        data = store._handle._engine.files.data
         assert os.fstat(data).st_nlink == 0
         assert os.fstat(data).st_dev != os.stat("/dev/shm").st_dev
 

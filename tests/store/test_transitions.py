@@ -109,4 +109,4 @@ def test_named_streams_leave_nothing_behind(path):
         table = store.table("replay", capacity=100)
         for name in range(20_000):
             table.extend(numbered(2, terminated=[1]), stream=("agent", name))
-        assert table._backing.native.stream_count() == 0
+        assert table._handle._table.native.stream_count() == 0

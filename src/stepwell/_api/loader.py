@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from stepwell._errors import UsageError
-from stepwell._read.batch import Batch
+from stepwell._read.batch import Batch, mapped
 from stepwell._schema import arguments
 
 Item = TypeVar("Item")
@@ -119,7 +119,7 @@ def _on_device(draw: Callable[[], Any], name: Any) -> Callable[[], Any]:
 
     def move(value: Any) -> Any:
         if isinstance(value, Batch):
-            return value._map(move)
+            return mapped(value, move)
         if isinstance(value, dict):
             return {key: move(part) for key, part in value.items()}
         if type(value) in (list, tuple):

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._api.table import Names, Step, Table
+from stepwell._api.handles import handle_of
+from stepwell._api.readable import BatchSource, Readable
+from stepwell._api.table import Step, Table
 from stepwell._errors import UsageError
-from stepwell._read.batch import Batch
-from stepwell._read.draws import Window
-from stepwell._read.mixing import MixedSource
-from stepwell._read.outputs import origin_of
+from stepwell._read.batch import Batch, anchors, check_origin
 from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
+from stepwell._tables.table_handle import TableHandle, mixture_reader
 
 
-class Mixture:
+class Mixture(Readable):
     """Draws a table by weight, then a step in it. Rows come shuffled, and `batch.source` names each one's table.
 
     Args:
         tables: A list, or a mapping such as `store.tables`. They may be in different stores, and must agree
-            on the fields that are asked for.
+            on the fields that are asked for. Importance weights correct for priorities within a table only.
         weights: One for each table; equal by default. A table with nothing to draw is skipped.
         exact: Fixes each table's share of a batch. A table with nothing to draw is then an error.
     """
@@ -37,39 +37,16 @@ class Mixture:
         if not self._tables or not all(isinstance(table, Table) for table in self._tables):
             raise UsageError(f"a mixture needs a list of at least one table, got {tables!r:.80}.")
         self._weights, self._exact = _clean_weights(weights, len(self._tables)), bool(exact)
-        self._stores = {table._store for table in self._tables}
-        backings = [table._open() for table in self._tables]
-        self._origin = origin_of(backings)
-        self._source = MixedSource(backings, self._tables[0]._store._shared.rng, self._weights, self._exact)
+        self._handles = [handle_of(table) for table in self._tables]
+        self._stores = {handle.store for handle in self._handles}
+        self._origin = tuple(handle.uid for handle in self._handles)
+        self._reader = mixture_reader(self._handles, self._weights, self._exact)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Mixture, exact=self._exact), (self._tables, self._weights)
 
     def __repr__(self) -> str:
         return f"<stepwell.Mixture of {len(self._tables):,} tables>"
-
-    def sample(
-        self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, beta: float = 0.4, fields: Names | None = None
-    ) -> Batch:
-        """As `Table.sample`. Importance weights correct for priorities within a table, not for the tables' weights."""
-        return self._open().sample(batch_size, n_step, gamma, beta, fields)
-
-    def sample_sequences(
-        self,
-        batch_size: int,
-        length: int,
-        *,
-        burn_in: int = 0,
-        stride: int = 1,
-        pad: bool = True,
-        across_episodes: bool = False,
-        first_only: Names = (),
-        beta: float = 0.4,
-        fields: Names | None = None,
-    ) -> Batch:
-        """As `Table.sample_sequences`."""
-        window = Window(burn_in, length, stride, pad, across_episodes)
-        return self._open().sample_sequences(batch_size, window, first_only, beta, fields)
 
     def set_priorities(self, batch: Batch, priorities: Any) -> int:
         """Sets a priority for each row of its batch. Returns how many were evicted; uniform tables are passed over."""
@@ -78,9 +55,13 @@ class Mixture:
         values = arguments.priorities(priorities, alpha, "the mixture")
         if len(values) != len(batch.source):
             raise UsageError(f"expected {len(batch.source)} priorities, one for each row, got {len(values)}.")
-        anchors = np.asarray(batch._anchors())
-        writes = [(t._writable(), t._issued(anchors[rows]), values[rows]) for t, rows in parts if t.alpha is not None]
-        return sum(backing.native.set_priorities(ids, part) for backing, ids, part in writes)
+        ids = np.asarray(anchors(batch))
+        writes = []
+        for table, rows in parts:
+            if table.alpha is not None:
+                table.store.require_writable()
+                writes.append((table, table.issued(ids[rows]), values[rows]))
+        return sum(table.set_priorities(own, part) for table, own, part in writes)
 
     def update(self, batch: Batch, values: Step) -> int:
         """Writes back mutable fields for each step of its batch. Returns how many were evicted or padding."""
@@ -88,26 +69,26 @@ class Mixture:
         cleaned: dict[object, dict[str, Array]] = {}
         writes = []
         for table, rows in parts:
-            backing = table._writable()
-            ids = table._issued(np.asarray(batch.ids)[rows]).reshape(-1)
-            if backing.layout not in cleaned:
-                cleaned[backing.layout] = schema.clean_update(values, table.fields, shape, backing.where)
+            table.store.require_writable()
+            ids = table.issued(np.asarray(batch.ids)[rows]).reshape(-1)
+            if (form := table.field_texts()) not in cleaned:
+                cleaned[form] = schema.clean_update(values, table.fields, shape, table.where)
             steps = np.repeat(rows, len(ids) // rows.sum())
-            writes.append((table, ids, {name: column[steps] for name, column in cleaned[backing.layout].items()}))
-        return sum(table._update(ids, columns) for table, ids, columns in writes)
+            writes.append((table, ids, {name: column[steps] for name, column in cleaned[form].items()}))
+        return sum(table.update(ids, columns) for table, ids, columns in writes)
 
-    def _open(self) -> MixedSource:
+    def _source(self) -> BatchSource:
         for store in self._stores:
-            store._open()
-        return self._source
+            store.require_open()
+        return self._reader
 
-    def _parts(self, batch: Batch) -> list[tuple[Table, Array]]:
+    def _parts(self, batch: Batch) -> list[tuple[TableHandle, Array]]:
         """Each table of the batch, and a mask of its rows."""
         if not isinstance(batch, Batch) or batch.source is None or np.max(batch.source) >= len(self._tables):
             raise UsageError("expected a batch that this mixture drew: only that says which table each row is from.")
-        batch._check_origin(self._origin, "this mixture")
+        check_origin(batch, self._origin, "this mixture")
         source = np.asarray(batch.source)
-        return [(self._tables[index], source == index) for index in np.unique(source).tolist()]
+        return [(self._handles[index], source == index) for index in np.unique(source).tolist()]
 
 
 def _clean_weights(weights: Any, count: int) -> Array:

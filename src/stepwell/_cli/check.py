@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 import stepwell
-from stepwell._api.store import clean_path, open_files
-from stepwell._engine.files import Files
-from stepwell._engine.opening import Options
+from stepwell._api.store import open_for_repair
 from stepwell._errors import Damaged
 
 
@@ -25,7 +23,7 @@ def check(
             raise
         problems = [str(error)]
     if problems and repair:
-        with open_files(Files(clean_path(store)), Options(salvage=True), evict=True, seed=None) as opened:
+        with open_for_repair(store) as opened:
             problems = opened.check(repair=True)
     verdict = "The store was repaired." if repair else "Run again with --repair to keep all that is sound."
     print("\n".join([*problems, verdict]) if problems else "No damage found.")

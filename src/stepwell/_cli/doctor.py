@@ -12,6 +12,7 @@ import typer
 from stepwell._doctor.diagnose.report import Report
 from stepwell._doctor.run import session
 from stepwell._errors import UsageError
+from stepwell._os import atomic
 from stepwell._report.doctor import render
 
 # Everything from the command's name on is the job's, with or without `--`.
@@ -81,10 +82,5 @@ class _Output:
         if self._is_stream:
             with self._path.open("ab") as stream:
                 stream.write(content)
-            return
-        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
-        try:
-            draft.write_bytes(content)
-            draft.replace(self._path)
-        finally:
-            draft.unlink(missing_ok=True)
+        else:
+            atomic.write(self._path, content)

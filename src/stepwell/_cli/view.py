@@ -7,7 +7,7 @@ import typer
 
 import stepwell
 from stepwell._cli.progress import progress_bar
-from stepwell._exchange.exporting import whole_file
+from stepwell._os.atomic import whole_file
 from stepwell._os.sizes import show_size
 from stepwell._report.view import render
 

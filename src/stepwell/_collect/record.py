@@ -1,29 +1,12 @@
 """The entry point for recording, which imports Gymnasium only when it is called."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from stepwell._collect.recording.sink import Sink, Transform
 from stepwell._errors import UsageError
 from stepwell._schema import names
-from stepwell._schema.field import Field
-
-Transform = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any] | None]
-
-# The `info` key of a step that never happened: it only reports that the env's worker was replaced.
-RESTARTED = "worker_restarted"
-
-
-class Sink(Protocol):
-    """What recording needs of a table, or of a sharded one."""
-
-    @property
-    def fields(self) -> Mapping[str, Field]: ...
-    def add(self, step: Mapping[str, Any], *, stream: Any) -> Any: ...
-    def add_batch(self, steps: Mapping[str, Any], *, streams: Any, mask: Any) -> Any: ...
-    def end_episode(self, stream: Any) -> None: ...
-    def _cut(self, stream: Any) -> None: ...
-    def _writable(self) -> object: ...
 
 
 def record(

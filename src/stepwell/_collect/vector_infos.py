@@ -9,6 +9,9 @@ from stepwell._schema.convert import Array
 
 Info = dict[Any, Any]
 
+# The `info` key of a step that never happened: it only reports that the env's worker was replaced.
+RESTARTED = "worker_restarted"
+
 
 def merge(infos: Mapping[int, Info], count: int) -> Info:
     """As Gymnasium does it, but values that differ in type or shape widen the array, not get cut to the first's."""

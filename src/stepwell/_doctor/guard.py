@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from stepwell._doctor.observe import limits, proc
 from stepwell._doctor.observe.tree import Tree
@@ -98,6 +98,27 @@ class Guard:
         safe = [(self._at - self._shares[name]) / rise * calls / 2 for name, rise in rises.items() if rise > 0]
         self._next_check = self._checks + math.ceil(min([2 * calls, *safe]) if self._short is None else 2 * calls)
         self._next_time = time.monotonic() + min(max(_PAUSE, 100 * (time.thread_time() - began)), 2)
+
+
+class Report(NamedTuple):
+    short: str | None  # the resource that is about to run out
+    metrics: dict[str, float]
+
+
+def settings_of(guard: Guard) -> tuple[float, int | None]:
+    """`at` and `ram`."""
+    return guard._at, guard._ram
+
+
+def report(guard: Guard) -> Report:
+    """Looks now, for a framework that logs the figures."""
+    guard._look()
+    return Report(guard._short, guard._metrics())
+
+
+def restart_after(guard: Guard, progress: float) -> NoReturn:
+    """As `guard.restart()`, for a job that counts its own progress."""
+    guard._restart(progress)
 
 
 def _is_share(value: object) -> bool:

@@ -1,5 +1,7 @@
 """Finds room for the next step inside the disk budget, by eviction if need be. All under the lock."""
 
+from collections.abc import Callable
+
 from stepwell._engine import reclaim
 from stepwell._engine.catalog import Checkpoint
 from stepwell._engine.layout import Tape
@@ -17,18 +19,28 @@ class Allocator:
     """One request of an append that has reached the end of a tape.
 
     Args:
+        open_table: Gives the store's other tables, by their ids.
         evict: Whether the store may evict.
         written: The head as it would be with the steps written so far. They are unpublished.
         needed: The head as the next step may leave it.
         coming: How many steps the append still has to write.
     """
 
-    def __init__(self, table: OpenTable, evict: bool, written: Checkpoint, needed: Checkpoint, coming: int) -> None:
-        self._table, self._engine = table, table.engine
+    def __init__(
+        self,
+        table: OpenTable,
+        open_table: Callable[[int], OpenTable],
+        evict: bool,
+        written: Checkpoint,
+        needed: Checkpoint,
+        coming: int,
+    ) -> None:
+        self._table, self._store = table, table.store
         self._evict, self._written, self._needed, self._coming = evict, written, needed, coming
+        self._open_table = open_table
         self._published = table.head()
         self._unpublished = written.next - self._published.next
-        self._disk = self._engine.catalog.settings.disk
+        self._disk = self._store.catalog.settings.disk
 
     def make(self) -> bool:
         """Returns False to have the steps written so far published first."""
@@ -40,7 +52,7 @@ class Allocator:
             trimming, freed = reclaim.trim(table, 0, writing=bool(self._unpublished))
             operations = trimming + operations if freed >= max(4096, table.entry.size // 32) else operations
         if operations:
-            self._engine.journal.commit(*operations)
+            self._store.journal.commit(*operations)
         wishes = table.ends(self._needed._replace(next=self._written.next + self._coming))
         for tape, end in table.ends(self._needed).items():
             while table.entry.tape(tape).end < end:
@@ -65,8 +77,8 @@ class Allocator:
         usual = max(extents.size // 32, min(extents.end // 2, 128 << 10), 512, wish - extents.end)
         need = round_up(end - extents.end)
         want = max(need, min(usual, _MAX_EXTENT, self._disk // 64) // GRAIN * GRAIN)
-        if self._engine.catalog.space.pending_bytes >= _SETTLE_AT:
-            reclaim.settle(self._engine)
+        if self._store.catalog.space.pending_bytes >= _SETTLE_AT:
+            reclaim.settle(self._store)
         piece = self._find(want, want // 4, extents.file_end)
         piece = piece or self._squeeze(need, want, extents.file_end)
         if not piece:
@@ -74,14 +86,14 @@ class Allocator:
             if self._unpublished and self._may_evict_itself():
                 return False
             raise self._full()
-        self._engine.files.allocate(*piece, reserve=self._engine.reserves)
-        self._engine.journal.commit(["grow", self._table.table_id, tape, *piece])
+        self._store.files.allocate(*piece, reserve=self._store.reserves)
+        self._store.journal.commit(["grow", self._table.table_id, tape, *piece])
         return True
 
     def _find(self, want: int, least: int, after: int) -> Piece | None:
         """A free piece of at least `least` bytes. Smaller ones would splinter the file."""
-        space = self._engine.catalog.space
-        limit = max(self._engine.journal.data_limit(), space.length)
+        space = self._store.catalog.space
+        limit = max(self._store.journal.data_limit(), space.length)
         pieces = [piece for piece in space.free if piece[0] < space.used_length()]
         pieces.append((space.used_length(), limit - space.used_length()))
         fitting = [piece for piece in pieces if piece[1] >= max(least, GRAIN)]
@@ -92,9 +104,7 @@ class Allocator:
 
     def _squeeze(self, need: int, want: int, after: int) -> Piece | None:
         """The budget is reached: frees what is dead or unused, and evicts only if that is too little."""
-        tables = [
-            self._engine.table(table_id) for table_id, entry in self._engine.catalog.entries.items() if entry.tapes
-        ]
+        tables = [self._open_table(table_id) for table_id, entry in self._store.catalog.entries.items() if entry.tapes]
         victims = [table for table in tables if self._evict and table.entry.evictable]
         self._reclaim(tables, self._disk // 16 if victims else 0)
         enough = self._available() + sum(table.entry.size for table in victims) >= self._shortfall()
@@ -116,7 +126,7 @@ class Allocator:
         shrinks = [reclaim.shrink(table, self._needed if table is self._table else table.head()) for table in tables]
         if sum(freed for _, freed in shrinks) >= least_unused:
             self._commit(shrinks)
-        reclaim.settle(self._engine)
+        reclaim.settle(self._store)
 
     def _evict_some(self, victims: list[OpenTable]) -> None:
         victim = max(victims, key=lambda table: table.entry.size)
@@ -124,16 +134,16 @@ class Allocator:
         first = min((seal.id for seal in victim.entry.seals if first < seal.id < next_id), default=next_id)
         if first == next_id:
             victims.remove(victim)
-        if not self._engine.warned and len(range(*victim.native.span())):
-            self._engine.warned = True
+        if not self._store.warned_of_eviction and victim.size():
+            self._store.warned_of_eviction = True
             warn(
-                f"store {self._engine.files.path!r} has reached disk={show_size(self._disk)!r}: about "
-                f"{len(range(*victim.native.span())):,} steps of {victim.where} fit, not its capacity of "
+                f"store {self._store.files.path!r} has reached disk={show_size(self._disk)!r}: about "
+                f"{victim.size():,} steps of {victim.where} fit, not its capacity of "
                 f"{victim.entry.capacity:,}. The oldest steps are evicted from now on."
             )
         self._commit([self._trim(victim, first)])
-        if self._available() + self._engine.catalog.space.pending_bytes >= self._disk // 128 or not victims:
-            reclaim.settle(self._engine)
+        if self._available() + self._store.catalog.space.pending_bytes >= self._disk // 128 or not victims:
+            reclaim.settle(self._store)
 
     def _trim(self, table: OpenTable, first: int) -> tuple[list[object], int]:
         return reclaim.trim(table, first, writing=table is self._table and bool(self._unpublished))
@@ -141,11 +151,11 @@ class Allocator:
     def _commit(self, changes: list[tuple[list[object], int]]) -> None:
         for start in range(0, len(changes), 100):
             if record := [operation for operations, _ in changes[start : start + 100] for operation in operations]:
-                self._engine.journal.commit(*record)
+                self._store.journal.commit(*record)
 
     def _available(self) -> int:
-        space = self._engine.catalog.space
-        return space.free_bytes + max(0, self._engine.journal.data_limit() - space.length)
+        space = self._store.catalog.space
+        return space.free_bytes + max(0, self._store.journal.data_limit() - space.length)
 
     def _shortfall(self) -> int:
         """The least that the append still needs: the next step, and the rows of all if it is all or nothing."""
@@ -156,11 +166,11 @@ class Allocator:
     def _full(self) -> StoreFull:
         table = self._table
         why = "only a table with a `capacity` is evicted" if self._evict else "on_full='error'"
-        if table.entry.notes is not None:
-            why = "a drop-in buffer never loses steps to the budget, which STEPWELL_DISK or its `store=` sets"
+        if table.entry.pinned:
+            why = table.why_pinned
         least = (self._disk + self._shortfall() - self._available()) * 130 // 128 + 8192
         return StoreFull(
-            f"store {self._engine.files.path!r} is full: {table.where} holds {len(range(*table.native.span())):,} "
+            f"store {self._store.files.path!r} is full: {table.where} holds {table.size():,} "
             f"steps, and disk={self._disk:,} bytes has no room for the next; {why}. The minimum for this call is "
             f"about disk={least:,}. Raise `disk`, or discard steps."
         )

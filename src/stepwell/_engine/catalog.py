@@ -62,8 +62,8 @@ class Entry:
     salts: list[tuple[int, int]] = field(default_factory=list)  # from an id on, what its checksum starts from
     seals: list[Seal] = field(default_factory=lambda: [Seal()])  # the first one applies to `first`
     tapes: dict[int, Extents] = field(default_factory=dict)
-    notes: dict[str, Any] | None = None  # of the adapter that addresses it by slot, so the disk budget spares it
-    owner: list[int] | None = None  # the process whose buffer it goes away with
+    notes: dict[str, Any] | None = None  # any JSON, for the layers above
+    owner: list[int] | None = None  # of a draft: the process that it goes away with
 
     def tape(self, tape: int) -> Extents:
         return self.tapes.get(tape, NO_EXTENTS)
@@ -73,8 +73,13 @@ class Entry:
         return sum(extents.size for extents in self.tapes.values())
 
     @property
+    def pinned(self) -> bool:
+        """A table with notes loses steps only to its capacity, never to the disk budget."""
+        return self.notes is not None
+
+    @property
     def evictable(self) -> bool:
-        return self.capacity is not None and self.notes is None
+        return self.capacity is not None and not self.pinned
 
     def salted(self, id: int) -> list[tuple[int, int]]:
         """Its salts, with a new one from `id` on."""
@@ -110,7 +115,7 @@ class Settings:
 class Catalog:
     def __init__(self) -> None:
         self.settings = Settings()
-        self.entries: dict[int, Entry] = {}  # by table_id, in order of creation
+        self.entries: dict[int, Entry] = {}  # by table id, in order of creation
         self.ids_by_name: dict[str, int] = {}
         self.id_count = 0
         self.space = Space()
@@ -121,7 +126,7 @@ class Catalog:
         return next(table_id for table_id in range(self.id_count) if table_id not in self.entries)
 
     def apply(self, record: Record) -> set[int]:
-        """Returns the table_ids that changed. What doesn't make sense raises some built-in error."""
+        """Returns the ids of the tables that changed. What doesn't make sense raises some built-in error."""
         for name, *arguments in record:
             _OPERATIONS[name](self, *arguments)
         return {operation[1] for operation in record if operation[0] not in ("store", "space", "settle")}

@@ -120,7 +120,7 @@ def recover(engine: Engine) -> None:
 
 
 def _roll_forward(table: OpenTable) -> Checkpoint:
-    entry, session = table.entry, table.engine.session
+    entry, session = table.entry, table.store.session
     flushed, stop = entry.flushed, table.room()
     # An append that was refused or cut short may have left whole steps past the head.
     if session.sound(table.table_id) and session.appending(table.table_id):
@@ -129,6 +129,6 @@ def _roll_forward(table: OpenTable) -> Checkpoint:
     blob = max(flushed.blob, entry.seals[-1].blob, entry.tape(Tape.BLOBS).start)
     counters = (blob, max(flushed.episodes, entry.episode), flushed.ragged, flushed.gap)
     table.follow(entry, recovering=True)
-    mend = not table.engine.files.frozen
+    mend = not table.store.files.frozen
     next_id, _, _, counters = table.native.verify(start, max(start, stop), mend, recovering=True, counters=counters)
     return Checkpoint(next_id, *counters, flushed.top_priority, -1 if entry.alpha is not None else 0)

@@ -25,6 +25,7 @@ class EncodedTable(NamedTuple):
 
 def describe(table: OpenTable) -> EncodedTable:
     table.native.settle(priorities=True)
+    # The table as it would be with all its dead and unused space given back.
     head, model = table.head(), Catalog()
     model.apply([["table", table.table_id, table.entry.dump()], *reclaim.trim(table, 0)[0]])
     entry, ends = model.entries[table.table_id], table.ends(head)
@@ -35,7 +36,7 @@ def describe(table: OpenTable) -> EncodedTable:
     # Rows of a refused append may lie just past the head, and be copied with it.
     entry.salts = entry.salted(head.next)
     plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
-    return EncodedTable(entry.dump() | plain, tapes, table.engine.catalog.settings.flushes + 1)
+    return EncodedTable(entry.dump() | plain, tapes, table.store.catalog.settings.flushes + 1)
 
 
 def read(table: OpenTable, description: EncodedTable) -> Iterator[bytes]:
@@ -47,7 +48,7 @@ def read(table: OpenTable, description: EncodedTable) -> Iterator[bytes]:
 
 
 def write(engine: Engine, description: EncodedTable, chunks: Iterable[bytes], **more: Any) -> int:
-    """Makes a new table, and returns its table_id. One record names it, once all of its bytes are durable."""
+    """Makes a new table, and returns its id. One record names it, once all of its bytes are durable."""
     values = {**description.values, **more, "uid": random_number(7)}
     values["tapes"] = [[tape, start] for tape, start, _ in description.tapes]
     engine.require_ram(layout_of(values["fields"], values["alpha"]), f"table {values['name']!r}")

@@ -1,60 +1,31 @@
-"""One open store in one process: its files, lock, catalog and budget."""
+"""One open store in one process, with its open tables."""
 
 from __future__ import annotations
 
-import os
-import weakref
 from typing import Any
 
-from stepwell import _native
 from stepwell._engine.allocator import Allocator
-from stepwell._engine.catalog import Catalog
 from stepwell._engine.files import Files
-from stepwell._engine.journal import Journal
-from stepwell._engine.layout import Layout
+from stepwell._engine.open_store import OpenStore
 from stepwell._engine.open_table import OpenTable
-from stepwell._engine.ram_budget import RamBudget
 from stepwell._engine.waiting import check_wait
 
 # What a table costs in RAM: in the catalog, for each of its extents, and once it is in use.
 ENTRY_BYTES, EXTENT_BYTES, OPEN_TABLE_BYTES = 1536, 48, 2560
 
 
-class Engine:
-    """Every use of `catalog`, `journal` or `table` is inside `with engine.locked` or `with engine.changing`.
-
-    Both take the store's lock and catch up with the other processes. `locked` may be entered again, as
-    by a signal handler; `changing` may not. The native session calls `refresh`, `waiting`, `make_room`
-    and `renew_salt`.
-    """
+class Engine(OpenStore):
+    """The native session calls back `refresh`, `waiting`, `make_room` and `renew_salt`."""
 
     def __init__(self, files: Files, ram: int) -> None:
-        self.files = files
-        self.reserves = files.reserves()
-        self.warned = False  # that the disk budget evicts
         self.shared = False  # a handle has it, so other threads may be reading without the lock
         self.sampler: Any = None  # a snapshot's random state, once it has been taken out of the catalog
         self.salvaged: list[str] = []  # what had to be made up to open the store for a repair
         self._tables: dict[int, OpenTable] = {}
-        self.session = _native.Session(
-            os.fsencode(files.path),
-            files.data,
-            files.heads,
-            files.locks,
-            RamBudget.mapping_size(ram),
-            self.reserves and not files.frozen,
-            files.frozen,
-            weakref.proxy(self),
-        )
-        self.locked, self.changing = self.session.section(change=False), self.session.section(change=True)
-        self.budget = RamBudget(ram, self.session)
-        self.journal = Journal(files, self.session, self._follow)
-
-    @property
-    def catalog(self) -> Catalog:
-        return self.journal.catalog
+        super().__init__(files, ram, self._follow)
 
     def table(self, table_id: int, within_budget: bool = False) -> OpenTable:
+        """Under the lock."""
         if table_id not in self._tables:
             table = OpenTable(self, table_id, self.catalog.entries[table_id])
             if within_budget:
@@ -62,11 +33,6 @@ class Engine:
             self._tables[table_id] = table
             self._charge(table_id)
         return self._tables[table_id]
-
-    def require_ram(self, layout: Layout, where: str, more: int = 0) -> None:
-        more += max(0, layout.working_bytes - self.budget.charged("scratch"))
-        tables = len(self.catalog.entries)
-        self.budget.require(more, f"{where}, with steps of {layout.step_bytes:,} bytes, as one of {tables:,} tables,")
 
     def forget_open_tables(self) -> None:
         """For a store that has no handles yet."""
@@ -84,7 +50,8 @@ class Engine:
     ) -> bool:
         table = self.table(table_id)
         written = table.head()._replace(next=id, blob=tip, episodes=episodes)
-        return Allocator(table, evict, written, written._replace(next=id + 1, blob=blob_end), coming).make()
+        needed = written._replace(next=id + 1, blob=blob_end)
+        return Allocator(table, self.table, evict, written, needed, coming).make()
 
     def renew_salt(self, table_id: int) -> None:
         table = self.table(table_id)
@@ -118,12 +85,11 @@ class Engine:
             self._charge(table_id)
 
     def _charge(self, table_id: int) -> None:
-        entry: Any = self.catalog.entries.get(table_id)
-        extents = entry and sum(len(tape.numbers) // 2 for tape in entry.tapes.values()) + 3 * len(entry.seals)
-        table = self._tables.get(table_id)
-        self.budget.charge(
-            table_id, ENTRY_BYTES + EXTENT_BYTES * extents + OPEN_TABLE_BYTES * bool(table) if entry else 0
-        )
+        entry, table, size = self.catalog.entries.get(table_id), self._tables.get(table_id), 0
+        if entry:
+            extents = sum(len(tape.numbers) // 2 for tape in entry.tapes.values()) + 3 * len(entry.seals)
+            size = ENTRY_BYTES + EXTENT_BYTES * extents + (OPEN_TABLE_BYTES if table else 0)
+        self.budget.charge(table_id, size)
         if table:
             self.budget.charge("scratch", max(self.budget.charged("scratch"), table.layout.working_bytes))
             self.budget.charge(table.entry.fields, 1024 * len(table.layout.fields))

@@ -15,6 +15,7 @@ from stepwell import _native
 from stepwell._engine.waiting import POLL_SECONDS, check_wait
 from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
 from stepwell._os import mounts
+from stepwell._os.atomic import sync_folder
 
 VERSION = 1
 PAGE = 4096
@@ -260,13 +261,3 @@ class Files:
 
 def _open_at_once(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
-
-
-def sync_folder(path: str) -> None:
-    # A folder can be writable without being readable.
-    with contextlib.suppress(PermissionError):
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)

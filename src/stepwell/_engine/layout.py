@@ -1,7 +1,6 @@
 """Where a table keeps each of its fields. It follows from the fields alone, so it is never stored."""
 
 import enum
-import math
 import sys
 import weakref
 from types import MappingProxyType
@@ -10,18 +9,15 @@ from typing import Any
 from stepwell import _native
 from stepwell._schema import schema
 from stepwell._schema.field import Field, dtype_name, fixed_size, is_ragged, is_text, item_size
+from stepwell._schema.stacks import stacks
 
 ROW_HEADER = 24
-LINK = 4
 REF_SIZE = 14
 VERSION_HEADER = 8
 REDO_HEADER = 16
 EPISODE_SIZE = 16
 NODE_SIZE = 16
 FAN = 64
-# A smaller field stays in its row: references to frames would save it nothing.
-MIN_FRAMED = 256
-_MIN_FRAME = 32
 
 # A row's flags.
 OPENS, FINISHES = 1, 2
@@ -58,6 +54,7 @@ class Layout:
         self.step_bytes = sum(map(fixed_size, fields.values()))
         self.plans: dict[Any, _native.Plan] = {}
         self.pairs = _pairs(fields)
+        self._codecs = {name: _native.choose_codec(fixed_size(field)) for name, field in fields.items()}
         self._kinds = {name: self._kind(name) for name in fields}
         self._place()
         self.native = self._build()
@@ -72,7 +69,7 @@ class Layout:
     @property
     def working_bytes(self) -> int:
         """The scratch space that writing and reading a step can take."""
-        return 8 * self.largest_framed + 6 * self.width + 8 * self.version_size
+        return self._codec_bytes + 6 * self.width + 8 * self.version_size
 
     @property
     def on_blobs(self) -> list[str]:
@@ -102,7 +99,7 @@ class Layout:
         partner = next((self.fields[x] for x, later in self.pairs.items() if later == name), successor)
         if name.partition("/")[0] == "reward" or (partner and partner.mutable):
             return _Kind.INLINE
-        if fixed_size(field) >= MIN_FRAMED:
+        if self._codecs[name] >= 0:
             return _Kind.FRAMED
         return _Kind.CARRIED if successor and fixed_size(field) else _Kind.INLINE
 
@@ -126,7 +123,11 @@ class Layout:
         if _Kind.RAGGED in self._kinds.values():
             self.ragged_total, self.width = self.width, self.width + 8
         self.version_size = VERSION_HEADER + self._state if self._state else 0
-        self.largest_framed = max((sizes[name] for name in sizes if self._kinds[name] == _Kind.FRAMED), default=0)
+        framed = (name for name, kind in self._kinds.items() if kind == _Kind.FRAMED)
+        needs = [_native.codec_needs(self._codecs[name], sizes[name]) for name in framed]
+        self._codec_bytes = max((need.working for need in needs), default=0)
+        # How far back on the blob tape each stream should still be able to refer.
+        self.stream_reach = _native.MAX_CHUNK + max((need.reach for need in needs), default=0)
 
     def _build(self) -> _native.NativeLayout:
         specs = [
@@ -137,6 +138,7 @@ class Layout:
                 "u" if is_text(field) else field.dtype.kind,
                 item_size(field),
                 [length or 0 for length in field.shape],
+                max(0, self._codecs[name]),
             )
             for name, field in self.fields.items()
         ]
@@ -182,16 +184,3 @@ def _pairs(fields: schema.Fields) -> dict[str, str]:
         if alike and name.partition("/")[0] != "reward" and name not in pairs.values():
             pairs[name] = f"next_{name}"
     return pairs
-
-
-def stacks(field: Field) -> list[tuple[int, int]]:
-    """The ways in which the field could be a stack, as a count of frames and a run of bytes, likeliest first."""
-    size, shape = fixed_size(field), [length or 0 for length in field.shape]
-    found = set()
-    for axis, length in enumerate(shape if size >= MIN_FRAMED else ()):
-        joined = axis == 0 or length <= 4 * _native.MAX_STACK
-        for count in range(2, _native.MAX_STACK + 1):
-            if (length == count or (joined and length % count == 0)) and size // count >= _MIN_FRAME:
-                # A whole axis is a likelier stack than part of one, and a short one than a long one.
-                found.add((length, -count, math.prod(shape[axis:]) // count * item_size(field)))
-    return [(-count, run) for _, count, run in sorted(found)]

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import bisect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from stepwell import _native
 from stepwell._engine.catalog import Checkpoint, Entry
-from stepwell._engine.layout import EPISODE_SIZE, LINK, REDO_HEADER, Tape, layout_of
+from stepwell._engine.layout import EPISODE_SIZE, REDO_HEADER, Tape, layout_of
+from stepwell._engine.open_store import OpenStore
 from stepwell._errors import damaged
 from stepwell._schema.convert import Array
 
-if TYPE_CHECKING:
-    from stepwell._engine.engine import Engine
-
 # The columns of `OpenTable.headers`.
-BACK, T, EPISODE, FLAGS = range(4)
+BACK, T, EPISODE, FLAGS, LINK = range(5)
 
 
 class OpenTable:
     """Apart from `native` and `layout`, it is for use under the lock."""
 
-    __slots__ = ("engine", "entry", "layout", "native", "sampling", "table_id", "where")
+    __slots__ = ("entry", "layout", "native", "sampling", "store", "table_id", "where", "why_pinned")
 
-    def __init__(self, engine: Engine, table_id: int, entry: Entry) -> None:
-        self.engine, self.table_id, self.entry = engine, table_id, entry
+    def __init__(self, store: OpenStore, table_id: int, entry: Entry) -> None:
+        self.store, self.table_id, self.entry = store, table_id, entry
         self.where = f"table {entry.name!r}"
         self.layout = layout_of(entry.fields, entry.alpha)
-        self.native = _native.NativeTable(engine.session, table_id, entry.name, self.layout.native)
+        self.native = _native.NativeTable(store.session, table_id, entry.name, self.layout.native)
         self.sampling: Any = None  # what the sampling layer keeps about this table
+        self.why_pinned = "the table is pinned"  # for the error at a full disk budget
         self._check_entry()
         self.follow(entry)
 
@@ -44,7 +43,7 @@ class OpenTable:
             or max(entry.seals[-1].blob, entry.flushed.blob) > entry.tape(Tape.BLOBS).end
             or (stop and not entry.fields)
         ):
-            raise damaged(self.engine.files.path, f"its catalog gives {self.where} steps that it has no room for")
+            raise damaged(self.store.files.path, f"its catalog gives {self.where} steps that it has no room for")
 
     def follow(self, entry: Entry, recovering: bool = False) -> None:
         """Takes on what the catalog now says."""
@@ -74,8 +73,13 @@ class OpenTable:
         tapes = self.layout.by_id.items()
         return min((self.entry.tape(tape).end // size + 1) * ids - 1 for tape, (size, ids) in tapes)
 
+    def size(self) -> int:
+        """The number of live steps. It needs no lock."""
+        first, next_id = self.native.span()
+        return next_id - first
+
     def head(self) -> Checkpoint:
-        return Checkpoint(*self.engine.session.checkpoint(self.table_id))
+        return Checkpoint(*self.store.session.checkpoint(self.table_id))
 
     def ends(self, head: Checkpoint) -> dict[Tape, int]:
         """How far each tape is in use when the head stands there."""
@@ -88,16 +92,10 @@ class OpenTable:
         return int.from_bytes(raw, "little")
 
     def headers(self, start: int, stop: int) -> Array:
-        rows = np.empty((stop - start, 4), np.int64)
+        """A row for each step. A killed writer can leave a LINK that leads nowhere."""
+        rows = np.empty((stop - start, 5), np.int64)
         self.native.headers(start, rows)
         return rows
-
-    def links(self, start: int, stop: int) -> Array:
-        """How many ids later each step's stream goes on, or 0. A killed writer can leave one that leads nowhere."""
-        words = np.empty(stop - start, "<i4")
-        for row, id in enumerate(range(start, stop)):
-            self.native.read(Tape.ROWS, id * self.layout.width + LINK, words[row : row + 1])
-        return words.clip(0)
 
     def first_episode(self, first: int) -> int:
         """The oldest episode that begins at id `first` or later."""

@@ -93,7 +93,8 @@ def _take_over(engine: Engine, options: Options) -> None:
             raise damaged(files.path, problem)
         engine.salvaged.append(f"{problem}, and with them any steps and tables that only they named")
         journal.catalog.settings.dirty = True
-    engine.salvaged += ["its header was rewritten"] * files.salvaged
+    if files.salvaged:
+        engine.salvaged.append("its header was rewritten")
     _check_length(engine, options)
     if session.get(Word.BOOT) != durability.identity(files)[0]:
         session.set(Word.SYNC_FAILED, 0)

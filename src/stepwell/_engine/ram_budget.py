@@ -6,7 +6,7 @@ from stepwell._os.cgroups import memory_limit
 from stepwell._os.sizes import show_size
 
 MIN_RAM = 4_000_000
-# Pens, read windows, the decoder's cache, and the code that runs them.
+# Write buffers, read windows, the decoder's cache, and the code that runs them.
 _FIXED = 2 << 20
 # Touching a page can map its whole folio, which may reach this far past the end of what we use.
 _FOLIO = 2 << 20
@@ -72,10 +72,11 @@ class RamBudget:
         flexible = max(0, self._flexible())
         # A second thread for long reads has scratch space of its own.
         helper = _FIXED // 2 + self.charged("scratch")
-        helper *= helper <= flexible // 8
-        flexible -= helper
+        has_helper = helper <= flexible // 8
+        if has_helper:
+            flexible -= helper
         outputs = min(flexible, self.ram * 5 // 16)
         mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
         self._session.set_limits(
-            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, helper=bool(helper)
+            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, helper=has_helper
         )

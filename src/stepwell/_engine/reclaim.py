@@ -6,18 +6,14 @@ do. *Seals* bound that: each says how far back the steps from some id on may ref
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from stepwell import _native
 from stepwell._engine.catalog import Checkpoint, Seal
 from stepwell._engine.files import PAGE
 from stepwell._engine.layout import EPISODE_SIZE, Tape
+from stepwell._engine.open_store import OpenStore
 from stepwell._engine.open_table import OpenTable
 from stepwell._engine.records import Record
 from stepwell._engine.space import GRAIN, round_up
-
-if TYPE_CHECKING:
-    from stepwell._engine.engine import Engine
 
 # A table keeps about this share of its size for steps that have been evicted, twice over.
 _SHARE = 32
@@ -31,10 +27,10 @@ def next_seal(table: OpenTable, id: int) -> Record:
     blobs = head.blob - entry.tape(Tape.BLOBS).start
     # Each stream should still reach its last row, its chunk and its group of frames.
     row_reach = max(rows // _SHARE, min(rows // 4, 2 * streams))
-    blob_reach = max(blobs // _SHARE, min(blobs // 4, (64 << 10) + streams * ((32 << 10) + layout.largest_framed)))
+    blob_reach = max(blobs // _SHARE, min(blobs // 4, (64 << 10) + streams * layout.stream_reach))
     seal = Seal(id, max(last.row, head.next - row_reach), max(last.blob, head.blob - blob_reach))
     gained = (seal.row - last.row) * (layout.width + 2 * layout.version_size) + seal.blob - last.blob
-    least = min(32 << 10, table.engine.catalog.settings.disk // 128)
+    least = min(32 << 10, table.store.catalog.settings.disk // 128)
     return [["seal", table.table_id, *seal]] if id > last.id and gained >= max(least, entry.size // 64) else []
 
 
@@ -78,26 +74,26 @@ def shrink(table: OpenTable, head: Checkpoint) -> tuple[Record, int]:
     return operations, freed
 
 
-def settle(engine: Engine) -> None:
+def settle(store: OpenStore) -> None:
     """Makes what has been let go available again."""
-    if engine.catalog.space.pending:
-        engine.journal.sync()
-        engine.journal.commit(["settle"], urgent=True)
+    if store.catalog.space.pending:
+        store.journal.sync()
+        store.journal.commit(["settle"], urgent=True)
 
 
 def discard(table: OpenTable, before: int) -> None:
     operations, freed = trim(table, before)
-    table.engine.journal.commit(*operations, urgent=True)
+    table.store.journal.commit(*operations, urgent=True)
     # An on-policy loop discards every rollout, and is better off reusing the blocks.
     if freed >= 256 << 20:
-        return_blocks(table.engine)
+        return_blocks(table.store)
 
 
-def return_blocks(engine: Engine) -> None:
+def return_blocks(store: OpenStore) -> None:
     """Hands the free blocks back to the filesystem, once enough have been let go to be worth a sync."""
-    if engine.catalog.space.pending_bytes >= 16 * PAGE:
-        settle(engine)
-        for offset, size in engine.catalog.space.free:
+    if store.catalog.space.pending_bytes >= 16 * PAGE:
+        settle(store)
+        for offset, size in store.catalog.space.free:
             start, end = round_up(offset, PAGE), (offset + size) // PAGE * PAGE
             if end > start:
-                _native.punch_hole(engine.files.data, start, end - start)
+                _native.punch_hole(store.files.data, start, end - start)

@@ -9,17 +9,17 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
-from stepwell._engine import reclaim
+from stepwell._engine import encoded
 from stepwell._engine.catalog import Catalog, Entry
 from stepwell._engine.engine import Engine
-from stepwell._engine.files import Files, sync_folder
+from stepwell._engine.files import Files
 from stepwell._engine.journal import write_first_generation
-from stepwell._engine.layout import Tape
 from stepwell._engine.open_table import OpenTable
-from stepwell._engine.space import Extents, round_up
+from stepwell._engine.space import Extents
 from stepwell._errors import AlreadyExists, os_errors
-from stepwell._os import processes
+from stepwell._os import atomic, processes
 
 _PARTIAL = re.compile(r"\.stepwell-(\d+)-(\d{1,9})-[0-9a-f]{8}\.partial")
 _DAY = 86_400
@@ -37,19 +37,20 @@ class Snapshot:
         self._catalog = Catalog()
 
     def take(self, engine: Engine, select: Callable[[], list[int]], sampler: Callable[[], object]) -> None:
-        """`select()` names the table_ids to copy, and `sampler()` the random state. Both run under the lock."""
-        unfinished = self._files.path
-        try:
-            with self._files.opening(True, False, False, lambda: self._copy(engine, select, sampler)):
-                self._files.close()
-            with os_errors("create", self._path):
+        """`select()` gives the ids of the tables to copy, and `sampler()` the random state. Both run under the lock."""
+        path = Path(self._path)
+        with os_errors("create", self._path):
+            with atomic.draft_of(path, os.path.basename(self._files.path)):
+                with self._files.opening(
+                    create=True, resume=False, salvage=False, start=lambda: self._copy(engine, select, sampler)
+                ):
+                    self._files.close()
                 self._refuse_existing()
-                os.rename(self._files.path, self._path)
-                unfinished = self._path
-                sync_folder(os.path.dirname(self._path))
-                unfinished = self._files.path
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
+            try:
+                atomic.sync_folder(path.parent)
+            except BaseException:
+                atomic.remove(path)
+                raise
 
     def _refuse_existing(self) -> None:
         if os.path.lexists(self._path):
@@ -70,24 +71,16 @@ class Snapshot:
         write_first_generation(self._files, catalog)
 
     def _copy_table(self, table: OpenTable) -> Entry:
-        table.native.settle(priorities=True)
-        head = table.head()
-        # The table as it would be with all its dead and unused space given back.
-        model = Catalog()
-        model.apply([["table", table.table_id, table.entry.dump()], *reclaim.trim(table, 0)[0]])
-        entry = model.entries[table.table_id]
-        # Rows of a refused append may lie just past the head, and be copied with it.
-        entry.flushed, entry.salts = head, entry.salted(head.next)
-        entry.owner = None
-        ends, buffer = table.ends(head), memoryview(bytearray(256 << 10))
-        for tape, extents in entry.tapes.items():
-            start, offset = extents.start, self._catalog.space.length
-            end = min(round_up(ends.get(Tape(tape), 0)), extents.end)
-            entry.tapes[tape] = Extents((start, offset, end - start) if end > start else (start,))
-            for at in range(start, end, len(buffer)):
-                table.native.read(tape, at, part := buffer[: end - at])
-                self._files.write(self._files.data, offset + at - start, part)
-            self._catalog.space.length += max(0, end - start)
+        description = encoded.describe(table)
+        entry, space = Entry(table.entry.name, table.entry.uid), self._catalog.space
+        entry.set(description.values | {"owner": None})
+        offset = space.length
+        for tape, start, size in description.tapes:
+            entry.tapes[tape] = Extents((start, space.length, size) if size else (start,))
+            space.length += size
+        for chunk in encoded.read(table, description):
+            self._files.write(self._files.data, offset, chunk)
+            offset += len(chunk)
         return entry
 
 

@@ -17,7 +17,7 @@ from stepwell._schema.field import Field
 def create(
     engine: Engine, name: str, capacity: int | None, declared: Mapping[str, Field], alpha: float | None, **more: Any
 ) -> int:
-    """Under the lock. `more` sets other values of its entry. Returns the new table's table_id."""
+    """Under the lock. `more` sets other values of its entry. Returns the new table's id."""
     table_id = vacant_id(engine)
     engine.session.restore(table_id, Checkpoint())
     entry = Entry(name, random_number(7), capacity, alpha, schema.to_text(declared), salts=[(0, random_number(4))])
@@ -58,22 +58,22 @@ def changes(table: OpenTable, capacity: int | None, declared: Mapping[str, Field
 def fix_fields(table: OpenTable, declared: str, fields: Mapping[str, Field]) -> bool:
     """Returns False if another writer has fixed or declared fields since `declared` was read."""
     text = schema.to_text(fields)
-    with table.engine.changing:
+    with table.store.changing:
         table.native.span()
         if table.entry.fields or table.entry.declared != declared:
             return False
         layout = layout_of(text, table.entry.alpha)
-        table.engine.require_ram(layout, table.where)
-        table.engine.journal.commit(["set", table.table_id, {"fields": text}])
+        table.store.require_ram(layout, table.where)
+        table.store.journal.commit(["set", table.table_id, {"fields": text}])
     return True
 
 
 def unfix_fields(table: OpenTable) -> None:
     """Takes back `fix_fields` if no step was added after all."""
-    with table.engine.changing:
+    with table.store.changing:
         if table.native.span()[1] == 0:
             emptied = [["keep", table.table_id, tape, 0, 0] for tape in table.entry.tapes]
-            table.engine.journal.commit(
+            table.store.journal.commit(
                 ["set", table.table_id, {"fields": None, "seals": [Seal()]}], *emptied, urgent=True
             )
 
@@ -83,3 +83,21 @@ def drop(engine: Engine, table_id: int) -> None:
     engine.journal.commit(["drop", table_id], urgent=True)
     engine.session.touch(table_id, False)
     reclaim.return_blocks(engine)
+
+
+def replace(engine: Engine, old_id: int, new_id: int) -> None:
+    """Under the lock. In one record, drops a table and gives its name and its owner to one that is durable."""
+    old = engine.catalog.entries[old_id]
+    changes = ["drop", old_id], ["rename", new_id, old.name], ["set", new_id, {"owner": old.owner}]
+    engine.journal.commit(*changes, urgent=True)
+    engine.session.touch(old_id, False)
+    reclaim.return_blocks(engine)
+
+
+def clear(table: OpenTable, notes: dict[str, Any]) -> None:
+    """Under the lock. In one record, drops all steps and sets the notes. Forgets the largest priority."""
+    store, head = table.store, table.head()
+    dropping = reclaim.trim(table, head.next)[0] if table.size() else []
+    store.journal.commit(*dropping, ["set", table.table_id, {"notes": notes}], urgent=True)
+    store.session.restore(table.table_id, head._replace(top_priority=0.0))
+    store.session.touch(table.table_id, True)

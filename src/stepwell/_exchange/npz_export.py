@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
 from stepwell._exchange import exporting, npy, npz_keys
-from stepwell._exchange.places import Places, places
+from stepwell._os import atomic
 from stepwell._schema import convert, schema
 from stepwell._schema.field import is_ragged, is_text
+from stepwell._tables.copying import PlaceReader, Places
+from stepwell._tables.copying import pieces as runs_of
 
 _PLACES_AT_ONCE = 1024
 
@@ -21,7 +24,7 @@ _PLACES_AT_ONCE = 1024
 def export_npz(table: Table, path: Path, progress: exporting.Progress) -> int:
     """Returns the number of steps."""
     with (
-        exporting.whole_file(path, replace=False) as file,
+        atomic.whole_file(path, replace=False) as file,
         exporting.held_still(table, path.parent) as still,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
@@ -44,7 +47,8 @@ class _Export:
         text = json.dumps(facts | {"fields": json.loads(schema.to_text(table.fields))}).encode()
         npy.write(self._archive, npz_keys.TABLE, (1,), f"S{len(text)}", [text])
         for index, name in enumerate(Places._fields):
-            pieces = (piece[index].tobytes() for piece in places(table, self.ids, _PLACES_AT_ONCE))
+            places = PlaceReader(handle_of(table), self.ids)
+            pieces = (places.read(ids)[index].tobytes() for ids in runs_of(self.ids, _PLACES_AT_ONCE))
             npy.write(self._archive, npz_keys.OURS + name, shape, np.int64, pieces)
         if table.alpha is not None:
             pieces = (table.priorities(ids).tobytes() for ids in self._runs())

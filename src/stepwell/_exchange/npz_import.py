@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._api.handles import handle_of
 from stepwell._api.store import Store
 from stepwell._errors import StepwellError, UsageError, os_errors, warn
 from stepwell._exchange import exporting, importing, npy, npz_keys
-from stepwell._exchange.places import Places
 from stepwell._schema import arguments, convert, names, schema
 from stepwell._schema.field import MAX_STEP_BYTES, Field, is_ragged, is_text
+from stepwell._tables.copying import Places
 
 _MAX_ARRAYS = 2 * names.MAX_FIELDS + 16
 _MAX_DESCRIPTION = 4 << 20
@@ -77,7 +78,7 @@ class NpzFile:
         schema.declare(self._fields, self._where)
 
     def add_to(self, store: Store, name: str, progress: exporting.Progress) -> None:
-        at_once = max(1, exporting.piece_bytes(store) // (self._step_bytes + 256))
+        at_once = max(1, handle_of(store).piece_bytes // (self._step_bytes + 256))
         with importing.new_table(store, name, self._fields, self._where, **self._options) as importer:
             for done in range(0, self.steps, at_once):
                 count = min(at_once, self.steps - done)
@@ -85,7 +86,7 @@ class NpzFile:
                     steps = {name: self._read(name, count) for name in self._fields}
                     places = Places(*(rows.read(count) for rows in self._places)) if self._places else None
                     priorities = self._priorities.read(count) if self._priorities else None
-                importer.add(steps, places or Places.in_one_stream(count), priorities)
+                importer.add(steps, places or Places.in_one_stream(count), priorities, by_flags=places is None)
                 progress((done + count) / self.steps)
 
     def _read(self, name: str, count: int) -> Any:

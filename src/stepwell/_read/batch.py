@@ -53,36 +53,49 @@ class Batch(dict[str, Any]):
         """The batch as tensors, which on the CPU share its memory. `ids`, `source` and text stay as they are."""
         import torch
 
-        return self._map(lambda array: torch.as_tensor(array, device=device))
+        return mapped(self, lambda array: torch.as_tensor(array, device=device))
 
     def jax(self) -> Batch:
         """The batch as JAX arrays, in a registered pytree. `ids`, `source` and text stay as they are."""
         _register_pytree()
-        return self._map(_to_jax)
+        return mapped(self, _to_jax)
 
-    def _map(self, convert: Callable[[Any], Any], attributes: tuple[str, ...] = _CONVERTED) -> Batch:
-        batch = Batch(_map_arrays(dict(self), convert))
-        vars(batch).update(vars(self))
-        vars(batch).update({name: _map_arrays(getattr(self, name), convert) for name in attributes})
-        return batch
 
-    def _only_row(self) -> Batch:
-        """Drops a batch axis of length 1."""
+def mapped(batch: Batch, convert: Callable[[Any], Any], attributes: tuple[str, ...] = _CONVERTED) -> Batch:
+    made = Batch(_map_arrays(dict(batch), convert))
+    vars(made).update(vars(batch))
+    vars(made).update({name: _map_arrays(getattr(batch, name), convert) for name in attributes})
+    return made
 
-        def first(value: Any) -> Any:
-            return {name: first(part) for name, part in value.items()} if isinstance(value, dict) else value[0]
 
-        batch = Batch(first(self))
-        vars(batch).update({name: value[0] for name in _ATTRIBUTES if (value := getattr(self, name)) is not None})
-        return batch
+def only_row(batch: Batch) -> Batch:
+    """Drops a batch axis of length 1."""
 
-    def _check_origin(self, origin: tuple[int, ...], where: str) -> None:
-        if self._origin not in (None, origin):
-            raise UsageError(f"{where} didn't draw this batch, so its ids name other steps. Nothing was changed.")
+    def first(value: Any) -> Any:
+        return {name: first(part) for name, part in value.items()} if isinstance(value, dict) else value[0]
 
-    def _anchors(self) -> Any:
-        """The id that names each row: for a window, the first step after burn-in."""
-        return self.ids[:, self._burn_in] if np.ndim(self.ids) == 2 else self.ids
+    made = Batch(first(batch))
+    vars(made).update({name: value[0] for name in _ATTRIBUTES if (value := getattr(batch, name)) is not None})
+    return made
+
+
+def check_origin(batch: Batch, origin: tuple[int, ...], where: str) -> None:
+    if batch._origin not in (None, origin):
+        raise UsageError(f"{where} didn't draw this batch, so its ids name other steps. Nothing was changed.")
+
+
+def anchors(batch: Batch) -> Any:
+    """The id that names each row: for a window, the first step after burn-in."""
+    return batch.ids[:, batch._burn_in] if np.ndim(batch.ids) == 2 else batch.ids
+
+
+def put(batch: Batch, name: str, value: Any) -> None:
+    """Sets a field by its flat name."""
+    *branches, leaf = name.split("/")
+    node: dict[str, Any] = batch
+    for branch in branches:
+        node = node.setdefault(branch, {})
+    node[leaf] = value
 
 
 def _map_arrays(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -1,7 +1,6 @@
 """The fields that a read asks for, and the batches that hold them."""
 
 import enum
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,13 +12,13 @@ from stepwell._engine.layout import Layout
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import FieldError, UsageError, warn
 from stepwell._os import cgroups, sizes
-from stepwell._read.batch import Batch
+from stepwell._read.arrays import maker
+from stepwell._read.batch import Batch, put
+from stepwell._read.request import Window
 from stepwell._schema import names
 from stepwell._schema.convert import Array, from_bytes
 from stepwell._schema.field import Field, fixed_size, is_ragged, is_text
 
-# The C allocator recycles smaller arrays by itself.
-_RECYCLE_FROM = 96 << 10
 _LAST_STEPS = ("terminated", "truncated")
 
 
@@ -68,7 +67,7 @@ class Selection:
         stand_in = [ready[0] if table in self.empty else table for table in tables] if self.empty else tables
         self._gather = _native.Gather([b.native for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
         self._origin = origin_of(tables)
-        self._allocate = ready[0].engine.session.allocate
+        self._pool = ready[0].store.session.pool
         self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
         self._names = [output.name for output in self._outputs]
         self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
@@ -93,10 +92,11 @@ class Selection:
             return None
         batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
         batch.ids, batch.episode, batch.t, batch.discount = ids, episodes, ts, discounts
-        batch._origin = self._origin
+        batch._origin = self._origin  # noqa: SLF001
         return batch
 
-    def sequences(self, ids: Array, sources: Array | None, burn_in: int, length: int, across: bool) -> Batch | None:
+    def sequences(self, ids: Array, sources: Array | None, window: Window) -> Batch | None:
+        burn_in, length, across = window.burn_in, window.length, window.across_episodes
         shape = (len(ids), burn_in + length)
         leading = [shape if output.role == Role.EACH else shape[:1] for output in self._outputs]
         arrays = [
@@ -110,7 +110,8 @@ class Selection:
         batch = self._assemble(arrays, shape[1])
         batch.ids, batch.episode, batch.t = numbers
         batch.is_first, batch.is_last = flags
-        batch.mask, batch._burn_in, batch._origin = batch.ids >= 0, burn_in, self._origin
+        batch.mask = batch.ids >= 0
+        batch._burn_in, batch._origin = burn_in, self._origin  # noqa: SLF001
         return batch
 
     def check_size(self, steps: int) -> None:
@@ -118,10 +119,7 @@ class Selection:
 
     def _maker(self, shape: tuple[int, ...], dtype: Any, size: int) -> Callable[[], Any]:
         """Makes an output's array, or None if it is ragged."""
-        if size < _RECYCLE_FROM:
-            return type(None) if dtype is None else functools.partial(np.empty, shape, dtype)
-        allocate = self._allocate
-        return lambda: np.ndarray(shape, dtype, allocate(size))
+        return type(None) if dtype is None else maker(self._pool, shape, dtype, size)
 
     def _assemble(self, arrays: list[Any], length: int) -> Batch:
         batch = Batch()
@@ -132,11 +130,7 @@ class Selection:
                     value = [value[start : start + length] for start in range(0, len(value), length)]
             elif output.role == Role.SUM:
                 value = value.astype(output.field.dtype if output.field.dtype.kind == "f" else np.float32)
-            *branches, leaf = output.name.split("/")
-            node: dict[str, Any] = batch
-            for branch in branches:
-                node = node.setdefault(branch, {})
-            node[leaf] = value
+            put(batch, output.name, value)
         return batch
 
 

@@ -1,4 +1,4 @@
-"""Samples and reads one table. `mixing.py` extends it to many."""
+"""Draws ids with a sampler, and reads them into a batch: from one table, or from a mixture."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
@@ -6,90 +6,78 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import _native
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import NotEnoughData, StepwellError
-from stepwell._read import draws
 from stepwell._read.batch import Batch
-from stepwell._read.draws import Window
 from stepwell._read.outputs import Query, Selection
+from stepwell._read.request import Wanted, Window
 from stepwell._read.rng import Rng
-from stepwell._schema import arguments, names
+from stepwell._read.samplers.base import Draw, Sampler, is_empty, weights
+from stepwell._read.samplers.choosing import sampler_for
+from stepwell._read.samplers.mixture import MixtureSampler, all_are_empty
 from stepwell._schema.convert import Array
 
-MAX_BATCH = 1 << 30
-MAX_WINDOW = 1 << 24
-_MAX_SELECTIONS = 8
-
-# Ids; each one's table, if there are several; and the log of its odds against a uniform draw, if not all 0.
-Draw = tuple[Array, Array | None, Array | None]
+# Of selections, and of samplers.
+_MAX_KEPT = 8
 
 
-class Source:
-    __slots__ = ("_rng", "_selections", "_spans", "_tables")
+class Reader:
+    """Reads one table. Its arguments have been checked."""
+
+    __slots__ = ("_rng", "_samplers", "_selections", "_tables")
 
     def __init__(self, tables: Sequence[OpenTable], rng: Rng) -> None:
         self._tables, self._rng = tables, rng
         self._selections: dict[tuple[Any, ...], Selection] = {}
-        self._spans: _native.Gather | None = None
+        self._samplers: dict[Window | None, Sampler] = {}
 
-    def sample(self, batch_size: Any, n_step: Any, gamma: Any, beta: Any, fields: Any) -> Batch:
-        count = arguments.whole(batch_size, "batch_size", 1, MAX_BATCH)
-        n_step, gamma = arguments.whole(n_step, "n_step", 1), arguments.real(gamma, "gamma", 1)
-        beta = arguments.real(beta, "beta", 1)
-        query = (_names(fields), n_step > 1)
+    def transitions(self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted) -> Batch:
+        query = (fields, n_step > 1)
         self._selection(query).check_size(count)
+        sampler = self._samplers.get(None) or self._keep_sampler(None)
 
         def attempt() -> Batch | None:
-            draw = self._draw(count, None)
+            draw = sampler.draw(self._rng.generator, count)
             return _weighted(self._selection(query).transitions(draw[0], draw[1], n_step, gamma), draw, beta)
 
         return self._read(attempt)
 
-    def sample_sequences(self, batch_size: Any, window: Window, first_only: Any, beta: Any, fields: Any) -> Batch:
-        count, beta = arguments.whole(batch_size, "batch_size", 1, MAX_BATCH), arguments.real(beta, "beta", 1)
-        burn_in, length, _, _, across = window = clean_window(window)
-        query = (_names(fields), False, True, names.as_names(first_only, "first_only"))
-        self._selection(query).check_size(count * (burn_in + length))
+    def sequences(self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted) -> Batch:
+        query = (fields, False, True, first_only)
+        self._selection(query).check_size(count * (window.burn_in + window.length))
+        sampler = self._samplers.get(window) or self._keep_sampler(window)
 
         def attempt() -> Batch | None:
-            draw = self._draw(count, window)
-            return _weighted(self._selection(query).sequences(draw[0], draw[1], burn_in, length, across), draw, beta)
+            draw = sampler.draw(self._rng.generator, count)
+            return _weighted(self._selection(query).sequences(draw[0], draw[1], window), draw, beta)
 
         # Eviction between the draw and the read could take a burn-in that must be whole.
-        return self._read(attempt, locked=bool(burn_in) and not window.pad)
+        return self._read(attempt, locked=bool(window.burn_in) and not window.pad)
 
-    def get(self, ids: Array, length: int | None, fields: Any) -> Batch:
-        selection = self._selection((_names(fields), False, length is not None))
+    def get(self, ids: Array, length: int | None, fields: Wanted) -> Batch:
+        selection = self._selection((fields, False, length is not None))
         selection.check_size(len(ids) * (length or 1))
         draw = (ids, None, None)
         if length is None:
             return self._read(lambda: _weighted(selection.transitions(ids, None, 1, None), draw, 0))
-        return self._read(lambda: _weighted(selection.sequences(ids, None, 0, length, False), draw, 0))
+        window = Window(burn_in=0, length=length, stride=1, pad=True, across_episodes=False)
+        return self._read(lambda: _weighted(selection.sequences(ids, None, window), draw, 0))
 
-    def _draw(self, count: int, window: Window | None) -> Draw:
-        table, uniform = self._tables[0], self._rng.generator.random(count)
-        if window or table.layout.alpha is not None:
-            drawn = draws.anchors(table, window, uniform) if window else draws.prioritized(table, uniform)
-            if drawn:
-                return drawn[0], None, drawn[1]
-        elif self._ranges().draw_uniform(None, uniform, ids := np.empty(count, np.int64)) < 0:
-            return ids, None, None
-        raise draws.nothing_to_draw(table, window)
+    def _make_sampler(self, window: Window | None) -> Sampler:
+        return sampler_for(self._tables[0], window)
 
-    def _ranges(self) -> _native.Gather:
-        """Knows the tables' live ids."""
-        if self._spans is None:
-            plan = _native.Plan(self._tables[0].layout.native, [])
-            self._spans = _native.Gather([table.native for table in self._tables], [plan] * len(self._tables))
-        return self._spans
+    def _keep_sampler(self, window: Window | None) -> Sampler:
+        if len(self._samplers) >= _MAX_KEPT:
+            self._samplers.clear()
+        sampler = self._samplers[window] = self._make_sampler(window)
+        return sampler
 
     def _selection(self, query: tuple[Any, ...]) -> Selection:
         selection = self._selections.get(query)
         if selection is None or (selection.empty and self._filled(selection.empty)):
             if not self._filled(self._tables):
                 raise self._empty()
-            if len(self._selections) >= _MAX_SELECTIONS:
+            if len(self._selections) >= _MAX_KEPT:
                 self._selections.clear()
             selection = self._selections[query] = Selection(self._tables, Query(*query))
         return selection
@@ -98,31 +86,34 @@ class Source:
         return any(table.native.span()[1] for table in tables)
 
     def _empty(self) -> NotEnoughData:
-        return draws.nothing_to_draw(self._tables[0], None)
+        return is_empty(self._tables[0])
 
     def _read(self, attempt: Callable[[], Batch | None], locked: bool = False) -> Batch:
         """Tries without the locks, so that readers hold up nobody, and takes them only if that fails."""
         if not locked and (batch := attempt()) is not None:
             return batch
-        engines = {table.engine for table in self._tables}
+        stores = {table.store for table in self._tables}
         with contextlib.ExitStack() as stack:
-            for engine in sorted(engines, key=lambda engine: engine.files.identity()):
-                stack.enter_context(engine.locked)
+            for store in sorted(stores, key=lambda store: store.files.identity()):
+                stack.enter_context(store.locked)
             batch = attempt()
         if batch is None:
             raise StepwellError("a read failed although it held the lock.")
         return batch
 
 
-def clean_window(window: Window) -> Window:
-    burn_in = arguments.whole(window.burn_in, "burn_in", 0, MAX_WINDOW)
-    length = arguments.whole(window.length, "length", 1, MAX_WINDOW)
-    stride = arguments.whole(window.stride, "stride", 1)
-    return Window(burn_in, length, stride, bool(window.pad), bool(window.across_episodes))
+class MixtureReader(Reader):
+    __slots__ = ("_exact", "_weights")
 
+    def __init__(self, tables: Sequence[OpenTable], rng: Rng, weights: Array, exact: bool) -> None:
+        super().__init__(tables, rng)
+        self._weights, self._exact = weights, exact
 
-def _names(fields: Any) -> tuple[str, ...] | None:
-    return None if fields is None else names.as_names(fields, "fields")
+    def _make_sampler(self, window: Window | None) -> Sampler:
+        return MixtureSampler([sampler_for(table, window) for table in self._tables], self._weights, self._exact)
+
+    def _empty(self) -> NotEnoughData:
+        return all_are_empty(self._tables)
 
 
 def _weighted(batch: Batch | None, draw: Draw, beta: float) -> Batch | None:
@@ -132,5 +123,5 @@ def _weighted(batch: Batch | None, draw: Draw, beta: float) -> Batch | None:
             batch.weights = np.empty(len(ids), np.float32)
             batch.weights.fill(1)
         else:
-            batch.weights = draws.weights(log_odds, beta)
+            batch.weights = weights(log_odds, beta)
     return batch

@@ -28,7 +28,7 @@ class StreamStarts:
         self._remember_long_links(table, first, stop)
         near = min(stop, first + self._near)
         runs = [(start, min(near, start + _RUN)) for start in range(first, near, _RUN)]
-        ids, headers = [np.empty(0, np.int64)], [np.empty((0, 4), np.int64)]
+        ids, headers = [np.empty(0, np.int64)], [np.empty((0, 5), np.int64)]
         for start, end in runs + [(id, id + 1) for id in self._far if id >= near]:
             run, rows = np.arange(start, end), table.headers(start, end)
             are_starts = run - rows[:, BACK] < first

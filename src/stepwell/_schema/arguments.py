@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from stepwell._errors import FieldError, UsageError
 from stepwell._pickles import pickled_as
+from stepwell._schema import names
 from stepwell._schema.convert import Array, cast, to_array
 from stepwell._schema.field import Field
 
@@ -131,3 +133,16 @@ def _plain_key(key: Any, depth: int) -> Any:
     if isinstance(key, tuple) and depth < 8 and len(key) <= 64:
         return tuple(_plain_key(part, depth + 1) for part in key)
     raise UsageError(f"stream: expected an int, a str or a short tuple of them, got {key!r:.60}.")
+
+
+def path(value: Any) -> str:
+    text = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise UsageError(f"expected the path of a folder, got {value!r:.60}.")
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def table_name(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= names.MAX_NAME or not names.is_unicode(name):
+        raise UsageError(f"expected a table's name as a str of 1 to {names.MAX_NAME} characters, got {name!r:.60}.")
+    return str.__str__(name)

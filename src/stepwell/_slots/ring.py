@@ -10,19 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._api.store import PathLike
+from stepwell._api.handles import handle_of
+from stepwell._api.store import PathLike, Store, as_table, store_of
 from stepwell._api.table import Table
-from stepwell._engine import reclaim
-from stepwell._errors import Missing, UsageError, warn
+from stepwell._errors import BadIndex, Missing, UsageError, warn
 from stepwell._os.processes import has_ended, this_process
-from stepwell._schema import arguments, names
+from stepwell._pickles import pickled_as
+from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
-from stepwell._slots import lifetime, tables
-from stepwell._slots.stores import StoreLike, find_store
-from stepwell.integrations._refusals import BadIndex
+from stepwell._slots import lifetime, resuming
+from stepwell._slots.stores import StoreLike, find_or_temporary, find_store
+from stepwell._tables import copying, drafts, encoded
+from stepwell._tables.store_handle import Address
+from stepwell._tables.table_handle import TableHandle
 
-_rings: weakref.WeakValueDictionary[tuple[int, str], Ring] = weakref.WeakValueDictionary()
+_PREFIX = "buffer-"
+_WHY_PINNED = "a drop-in buffer never loses steps to the budget, which STEPWELL_DISK or its `store=` sets"
+
+_rings: weakref.WeakValueDictionary[tuple[object, str], Ring] = weakref.WeakValueDictionary()
 
 
 class Ring:
@@ -31,10 +37,11 @@ class Ring:
     Read through `table` and add through `writable`, and keep neither: they change when the table is copied or
     rebuilt. The disk budget never evicts from it: `add` raises `StoreFull` instead.
 
-    It pickles and deep-copies with all its steps, into a fresh table. `_saving.py` has the other ways.
+    It pickles and deep-copies with all its steps, into a fresh table. `saving.py` has the other ways.
     """
 
     table: Table
+    handle: TableHandle
     capacity: int
 
     @classmethod
@@ -62,16 +69,51 @@ class Ring:
             warn(f"name={name!r} is in the temporary store, which ends with this run. Give `store=` a path to keep it.")
         lifetime.sweep(found)
         notes = {"base": 0, "width": width, "shared": shared}
-        return tables.create(found, name, capacity, fields or {}, alpha, notes, cls.of).with_whole_rows()
+        capacity = arguments.whole(capacity, "the buffer's size", 1)
+        alpha = None if alpha is None else arguments.real(alpha, "alpha", arguments.MAX_ALPHA)
+        name = None if name is None else arguments.table_name(name)
+        declared, handle = schema.declare(fields or {}, "the buffer"), handle_of(found)
+        with handle.locked:
+            if name is None:
+                return cls.of(as_table(found, drafts.create(handle, _PREFIX, capacity, declared, alpha, notes)))
+            table = TableHandle.with_notes(handle, name, capacity, declared, alpha, notes)
+            resuming.check_form(table, capacity, declared, alpha, notes)
+            ring = cls.of(as_table(found, table))
+        if handle.writable:
+            table.set_notes({}, keep_for_good=True)
+        return ring.with_whole_rows()
 
     @classmethod
     def of(cls, table: Table) -> Ring:
-        """The one ring that this process has for an adapter's table."""
+        """The one ring that this process has for an adapter's table. It holds the table, if that is a draft."""
         ring = _rings.get(_key(table))
-        if ring is None or ring.table._backing is not table._backing or ring.table._store._closed:
+        if ring is None or not ring.handle.is_same_as(handle_of(table)) or ring.handle.store.closed:
             ring = cls()
             ring._use(table)
         return ring
+
+    @classmethod
+    def copy_of(cls, source: TableHandle, store: Store) -> Ring:
+        """A fresh table with the same steps, ids and priorities, made within the RAM budget."""
+        with encoded.both_locked(source.store, handle_of(store)):
+            return cls.of(as_table(store, encoded.copy(source, handle_of(store), _PREFIX)))
+
+    @classmethod
+    def unpack(cls, packed: encoded.Packed, store: Store) -> Ring:
+        """A fresh table from what `encoded.pack` gave."""
+        encoded.verify(packed)
+        lifetime.sweep(store)
+        with handle_of(store).locked:
+            return cls.of(as_table(store, encoded.unpack(packed, handle_of(store), _PREFIX)))
+
+    @property
+    def store(self) -> Store:
+        return store_of(self.table)
+
+    @property
+    def locked(self) -> Any:
+        """A context in which nobody else changes the store."""
+        return self.handle.store.locked
 
     def with_whole_rows(self) -> Ring:
         """For a resumed table: a power loss can leave the newest row without its last envs."""
@@ -80,27 +122,26 @@ class Ring:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from stepwell._slots.saving import embed
-
-        return embed(self)
+        """Pickle's memo holds on to every chunk, so this briefly takes the table's encoded size in RAM."""
+        version, *contents = encoded.pack(self.handle)
+        return _load_embedded, (version, *self.handle.store.address, *contents)
 
     def __deepcopy__(self, memo: object) -> Ring:
-        return tables.copy(self.table, self.table._store, Ring.of)
+        return Ring.copy_of(self.handle, self.store)
 
     @property
     def notes(self) -> Mapping[str, Any]:
         """Small values that are stored with the table, and that all processes see."""
-        return self.table._current().entry.notes or {}
+        return self.handle.notes or {}
 
     def note(self, **values: Any) -> None:
         """Sets notes, which must be JSON. It costs a record in the catalog, so it isn't for every step."""
-        tables.change(self.writable, json.loads(json.dumps(values)))
+        handle_of(self.writable).set_notes(json.loads(json.dumps(values)))
 
     def span(self) -> tuple[int, int]:
         """The id that slot 0 first had, and the next id."""
-        backing = self.table._open()
-        stop = backing.native.span()[1]
-        base: int = backing.entry.notes["base"]  # type: ignore[index]
+        _, stop, notes = self.handle.span_and_notes()
+        base: int = notes["base"]
         return base, max(base, stop)
 
     @property
@@ -137,13 +178,12 @@ class Ring:
 
     def ids(self, slots: Any) -> Array:
         """The id now in each slot, or -1 if it has none. Negative slots count from `capacity`."""
-        slots = arguments.ids(slots, self.table._backing.where)
+        slots = arguments.ids(slots, self.handle.where)
         if slots.size and not -self.capacity <= slots.min() <= slots.max() < self.capacity:
             wrong = slots.max() if slots.max() >= self.capacity else slots.min()
             raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {self.capacity}.")
-        backing = self.table._open()
-        first, stop = backing.native.span()
-        ids = stop - 1 - (stop - 1 - backing.entry.notes["base"] - slots) % self.capacity  # type: ignore[index]
+        first, stop, notes = self.handle.span_and_notes()
+        ids = stop - 1 - (stop - 1 - notes["base"] - slots) % self.capacity
         return np.asarray(ids) if stop - first == self.capacity else np.where(ids < first, -1, ids)
 
     def get(self, ids: Array, fields: Sequence[str] | None = None) -> dict[str, Array]:
@@ -166,92 +206,111 @@ class Ring:
         """The same by slot. A slot that has never been written holds `fill`, and a lost one raises."""
         ids = self.ids(slots)
         if (ids < 0).any() and self.lost and (np.asarray(slots)[ids < 0] % self.capacity < self.size).any():
-            raise Missing(f"{self.table._backing.where} lost its {self.lost} oldest steps in a crash or a repair.")
+            raise Missing(f"{self.handle.where} lost its {self.lost} oldest steps in a crash or a repair.")
         try:
             return self.get_or_fill(ids, fields, fill)
         except Missing:
             # Another writer has overwritten a slot since its id was worked out.
-            with self.table._backing.engine.locked:
+            with self.locked:
                 return self.get_or_fill(self.ids(slots), fields, fill)
 
     def write(self, slots: Any, values: Mapping[str, Any]) -> None:
         """Edits steps in place. Fields that aren't mutable yet become so, which rebuilds the table once."""
-        table, flat = self.writable, names.flatten(values, self.table._backing.where)
+        table, flat = self.writable, names.flatten(values, self.handle.where)
         if (self.ids(slots) < 0).any():
             raise BadIndex(f"can't edit a slot that holds no step: the buffer has {self.size} so far.")
         fields = table.fields
         if fixed := [name for name in flat if name in fields and not fields[name].mutable]:
             self.rebuild({name: Field(fields[name].shape, fields[name].dtype, True) for name in fixed})
-        with self.table._backing.engine.locked:
+        with self.locked:
             self.table.update(self.ids(slots), flat)
 
     def clear(self) -> None:
         """Drops all steps, forgets the largest priority, and goes back to slot 0."""
-        backing = self.writable._writable()
-        with backing.engine.changing:
-            head = backing.head()
-            dropping = reclaim.trim(backing, head.next)[0] if len(self.table) else []
-            notes = {**self.notes, "base": head.next}
-            backing.engine.journal.commit(*dropping, ["set", backing.table_id, {"notes": notes}], urgent=True)
-            backing.engine.session.restore(backing.table_id, head._replace(top_priority=0.0))
-            backing.engine.session.touch(backing.table_id, True)
-        for stream in range(notes["width"]):
-            self.table._cut(stream)
+        table = handle_of(self.writable)
+        table.clear(note="base")
+        for stream in range(self.notes["width"]):
+            table.end(stream, cut=True)
 
     def rebuild(self, fields: Mapping[str, Field], fill: Callable[[Array], Mapping[str, Any]] | None = None) -> None:
         """Moves all whole rows to a table in which `fields` are added or replaced, under the same name and slots.
 
         `fill(slots)` gives their values, if those change. Other processes find the new table by `current`.
         """
-        self._use(tables.rebuild(self, fields, fill, Ring.of), claimed=True)
+        old = handle_of(self.writable)
+        with self.locked:
+            (base, stop), width = self.span(), self.notes["width"]
+            first = old.span()[0]
+            whole_rows = range(first + (base - first) % width, stop - (stop - base) % width)
+            notes = {**self.notes, "base": base - whole_rows.start}
+            declared = schema.declare({**old.fields, **fields}, "the buffer")
+            # Until `replace`, a kill or an error leaves the old table as it was.
+            draft = Ring.of(
+                as_table(self.store, drafts.create(old.store, _PREFIX, self.capacity, declared, old.alpha, notes))
+            )
+            copying.copy_steps(old, whole_rows, draft.handle, (lambda ids: fill(self.slots(ids))) if fill else None)
+            old.store.flush()
+            self.replace(draft)
 
     def replace(self, other: Ring) -> None:
         """Takes over the table of `other`, a fresh copy in the same store, under this one's name."""
-        self._use(tables.swap(self.writable, other.table), claimed=True)
+        drafts.replace(handle_of(self.writable), other.handle)
+        self._use(other.table, claimed=True)
 
     def current(self) -> Ring:
         """For a shared ring: itself, or its successor if another process has rebuilt or replaced the table."""
         try:
             self.span()
         except UsageError:
-            return Ring.of(self.table._store.tables[self.table.name])
+            return Ring.of(self.store.tables[self.table.name])
         return self
+
+    def forget_claim(self) -> None:
+        self._claimed = False
 
     def _use(self, table: Table, claimed: bool = False) -> None:
         let_go = getattr(self, "_let_go", None)
         if let_go and _rings.get(_key(self.table)) is self:
             del _rings[_key(self.table)]
         self.table, self.capacity, self._claimed, self._pid = table, table.capacity or 1, claimed, os.getpid()
-        self._let_go = lifetime.hold(self, table._store, table.name)
+        self.handle = handle_of(table)
+        self.handle.explain_pinning(_WHY_PINNED)
+        self._let_go = lifetime.hold(self, self.store, table.name)
         _rings[_key(table)] = self
         if let_go:
             let_go()
 
     def _claim(self) -> None:
         """Two processes that each take the buffer for their own would mix their steps."""
-        backing, me = self.table._writable(), this_process()
-        if not self.notes["shared"] and self._pid != os.getpid() and backing.entry.owner is not None:
-            copy = tables.copy(self.table, self.table._store, Ring.of)
+        table, me = self.handle, this_process()
+        table.store.require_writable()
+        if not self.notes["shared"] and self._pid != os.getpid() and table.owner is not None:
+            copy = Ring.copy_of(table, self.store)
             return self._use(copy.table, claimed=True)
-        with backing.engine.changing:
+        with self.locked:
             writer = self.notes.get("writer", me)
-            if writer != me and not backing.engine.session.alone() and not has_ended(writer):
+            if writer != me and not table.store.is_alone() and not has_ended(writer):
                 raise UsageError(
-                    f"{backing.where} in {backing.engine.files.path!r} is being written by process {writer[1]}. "
+                    f"{table.where} in {table.store.path!r} is being written by process {writer[1]}. "
                     "Stop that process, or work on a `copy.deepcopy` of the buffer."
                 )
-            if backing.entry.owner is None and not self.notes["shared"]:
-                backing.engine.journal.commit(["set", backing.table_id, {"notes": {**self.notes, "writer": me}}])
+            if table.owner is None and not self.notes["shared"]:
+                table.set_notes({"writer": me})
         self._claimed = True
 
 
-def _key(table: Table) -> tuple[int, str]:
-    return id(table._backing.engine), table.name
+@pickled_as("load_embedded_ring")
+def _load_embedded(version: int, path: str | None, uuid: bytes, *contents: Any) -> Ring:
+    return Ring.unpack(encoded.Packed(version, *contents), find_or_temporary(Address(path, uuid)))
+
+
+def _key(table: Table) -> tuple[object, str]:
+    return handle_of(table).store.address, table.name
 
 
 def _after_fork() -> None:
     for ring in list(_rings.values()):
-        ring._claimed = False
+        ring.forget_claim()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -3,14 +3,15 @@
 import contextlib
 import os
 import weakref
-from typing import NamedTuple
 
-from stepwell._api.store import PathLike, Store, clean_path
+from stepwell._api.handles import handle_of
+from stepwell._api.store import PathLike, Store, as_store
 from stepwell._api.store import open as open_store
-from stepwell._engine.files import DATA
 from stepwell._errors import StepwellError
 from stepwell._os import sizes
+from stepwell._schema import arguments
 from stepwell._tables import sharing
+from stepwell._tables.store_handle import Address, find_temporary, holds_store
 
 StoreLike = Store | PathLike | None
 
@@ -25,11 +26,11 @@ def find_store(store: StoreLike = None, directory: PathLike | None = None) -> St
     if isinstance(store, Store):
         return store
     if store is None and directory is not None:
-        store = os.path.join(clean_path(directory), FOLDER)
-    path = None if store is None else clean_path(store)
+        store = os.path.join(arguments.path(directory), FOLDER)
+    path = None if store is None else arguments.path(store)
     with sharing.lock:
         found = _opened.get(path)
-        if found is None or found._closed or (path and sharing.at_path(path) is not found._shared):
+        if found is None or handle_of(found).closed or (path and not handle_of(found).is_at_its_path()):
             ram, disk = _budget("STEPWELL_RAM"), _budget("STEPWELL_DISK")
             found = _opened[path] = open_store(path, ram=ram, disk=disk, on_full="error")
         return found
@@ -41,28 +42,18 @@ def _budget(variable: str) -> str | None:
     return size or None
 
 
-class Address(NamedTuple):
-    """Where a store was when something was saved."""
+def find_by_address(address: Address) -> Store | None:
+    """That store, if it is still there. Never creates one."""
+    if address.path is None:
+        handle = find_temporary(address.uuid)
+        return as_store(handle) if handle else None
+    store = find_store(address.path) if holds_store(address.path) else None
+    return store if store and handle_of(store).address.uuid == address.uuid else None
 
-    path: str | None  # None for a temporary one
-    uuid: bytes
 
-    @classmethod
-    def of(cls, store: Store) -> "Address":
-        files = store._engine.files
-        return cls(None if files.temporary else files.path, files.uuid)
-
-    def find(self) -> Store | None:
-        """That store, if it is still there. Never creates one."""
-        if self.path is None:
-            shared = sharing.temporary(self.uuid)
-            return next((store for store in shared.handles if store._writable), None) if shared else None
-        store = find_store(self.path) if os.path.exists(os.path.join(self.path, DATA)) else None
-        return store if store and store._engine.files.uuid == self.uuid else None
-
-    def find_or_temporary(self) -> Store:
-        """For a copy, which can live anywhere: the store may be gone, read-only or in use on another host."""
-        with contextlib.suppress(StepwellError):
-            if store := self.find():
-                return store
-        return find_store()
+def find_or_temporary(address: Address) -> Store:
+    """For a copy, which can live anywhere: the store may be gone, read-only or in use on another host."""
+    with contextlib.suppress(StepwellError):
+        if store := find_by_address(address):
+            return store
+    return find_store()

@@ -14,34 +14,34 @@ Result = TypeVar("Result")
 
 
 def add_cleaned(
-    backing: OpenTable,
+    table: OpenTable,
     steps: Any,
     write: Callable[[tuple[Any, ...]], Result | None],
     per_row: dict[str, Any] | None = None,
 ) -> Result:
     """`write` takes clean columns. `per_row`, for many steps, names the other arguments that have an item each."""
-    flat, batched, where = flatten(steps, backing.where), per_row is not None, backing.where
+    flat, batched, where = flatten(steps, table.where), per_row is not None, table.where
     while True:
-        backing.native.span()
-        fixed, declared = backing.layout.fields, backing.entry.declared
+        table.native.span()
+        fixed, declared = table.layout.fields, table.entry.declared
         fields = fixed or schema.infer(flat, schema.from_text(declared), batched, where)
         columns = schema.clean(flat, fields, batched, where)
         for name, items in (per_row or {}).items():
             if items is not None and len(items) != len(columns[0]):
                 raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
-        if not fixed and backing.entry.notes is None:
+        if not fixed and not table.entry.pinned:
             warn_of_idle_flags(fields, where)
-        if not fixed and not tables.fix_fields(backing, declared, fields):
+        if not fixed and not tables.fix_fields(table, declared, fields):
             continue
         try:
             result = write(columns)
         finally:
             if not fixed:
-                tables.unfix_fields(backing)
+                tables.unfix_fields(table)
         # None: another writer's first step failed, and took the fields back.
         if result is not None:
             return result
-        if backing.layout.fields is fixed:
+        if table.layout.fields is fixed:
             raise UsageError(f"{where}: can't read these arrays' memory. Pass plain NumPy arrays.")
 
 

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterator
 
-from stepwell._api.table import Table
 from stepwell._engine import durability
-from stepwell._engine.engine import Engine
 from stepwell._engine.layout import EPISODE_SIZE, OPENS, Tape
 from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable
-from stepwell._tables import repair
+from stepwell._errors import Missing
+from stepwell._tables.repair import close_gaps
+from stepwell._tables.store_handle import StoreHandle
+from stepwell._tables.table_handle import TableHandle
 
 # The lock is let go after each so many steps.
 _RUN = 4096
 _MAX_LISTED = 20
 
 
-def check(engine: Engine, tables: Mapping[str, Table], repair: bool) -> list[str]:
+def check(store: StoreHandle, repair: bool) -> list[str]:
+    if repair:
+        store.require_writable()
+    engine = store._open()
     problems = list(engine.salvaged)
     with engine.changing:
         if flaws := engine.journal.flaws():
             problems.append(f"the catalog has lost a copy of {flaws} records{'; it was rewritten' * repair}")
             if repair:
                 engine.journal.compact()
-    checks = [_Check(table, repair) for name in tables if (table := tables.get(name)) is not None]
+    checks = []
+    for name in store.table_names():
+        with contextlib.suppress(Missing):  # it has been dropped since
+            checks.append(_Check(TableHandle.find(store, name), repair))
     # Closing one table's gaps can evict another's steps, so all are counted first.
     if repair and any(each.bad for each in checks):
         for each in checks:
@@ -40,19 +48,19 @@ def check(engine: Engine, tables: Mapping[str, Table], repair: bool) -> list[str
 class _Check:
     """Verifies one table. With `repair`, it mends at once all that takes no room."""
 
-    def __init__(self, table: Table, repair: bool) -> None:
-        self._table, self._backing, self._repair = table, table._backing, repair
-        self.name, self.bad = table.name, list[tuple[range, str]]()
+    def __init__(self, handle: TableHandle, repair: bool) -> None:
+        self._handle, self._table, self._repair = handle, handle._table, repair
+        self.name, self.bad = handle.name, list[tuple[range, str]]()
         self.problems = [*self._check_steps(), *self._check_priorities()]
-        self._sound = len(table) - sum(len(ids) for ids, _ in self.bad)
+        self._sound = self._table.size() - sum(len(ids) for ids, _ in self.bad)
 
     def close_gaps(self) -> None:
         if self.bad:
-            self.problems.append(repair.close(self._table, [ids for ids, _ in self.bad]))
+            self.problems.append(close_gaps(self._handle, [ids for ids, _ in self.bad]))
             self._finds_first_episode()
 
     def count_evicted(self) -> None:
-        if (evicted := self._sound - len(self._table)) > 0:
+        if (evicted := self._sound - self._table.size()) > 0:
             self.problems.append(f"the disk budget evicted {evicted:,} sound steps, to make room for the repair")
 
     def _check_steps(self) -> Iterator[str]:
@@ -65,9 +73,9 @@ class _Check:
             yield f"so are {sum(len(ids) for ids, _ in rest):,} more steps, in {len(rest):,} places"
 
     def _check_priorities(self) -> Iterator[str]:
-        native = self._backing.native
-        with self._backing.engine.changing:
-            sound = self._backing.layout.alpha is None or native.priorities_sound()
+        native = self._table.native
+        with self._table.store.changing:
+            sound = self._table.layout.alpha is None or native.priorities_sound()
             if self._repair and not sound:
                 native.distrust_priorities()
                 native.settle(priorities=True)
@@ -76,16 +84,16 @@ class _Check:
 
     def _verify(self) -> bool:
         """Fills `bad`. Returns whether the sound steps' links are right."""
-        backing, bad, linked = self._backing, self.bad, True
-        at, stop = backing.native.span()
+        table, bad, linked = self._table, self.bad, True
+        at, stop = table.native.span()
         while True:
-            with backing.engine.changing:
-                backing.native.settle(priorities=False)
-                if (at := max(at, backing.native.span()[0])) >= stop:
+            with table.store.changing:
+                table.native.settle(priorities=False)
+                if (at := max(at, table.native.span()[0])) >= stop:
                     return linked
-                at, reason, links_right, _ = backing.native.verify(at, min(stop, at + _RUN), mend=self._repair)
+                at, reason, links_right, _ = table.native.verify(at, min(stop, at + _RUN), mend=self._repair)
                 if self._repair and not links_right:
-                    backing.engine.session.touch(backing.table_id, True)
+                    table.store.session.touch(table.table_id, True)
             linked &= links_right
             if reason:
                 start, reason = bad.pop() if bad and bad[-1][0].stop == at else (range(at, at), reason)
@@ -94,23 +102,21 @@ class _Check:
 
     def _finds_first_episode(self) -> bool:
         """The search for it also reads records of evicted episodes, for which no live row vouches."""
-        backing = self._backing
-        with backing.engine.changing:
-            first, episode = backing.native.span()[0], _first_opened(backing)
-            evicted = range(backing.entry.episode, episode)
-            right = all(backing.number(Tape.EPISODES, id * EPISODE_SIZE) < first for id in evicted)
+        table = self._table
+        with table.store.changing:
+            first, episode = table.native.span()[0], _first_opened(table)
+            evicted = range(table.entry.episode, episode)
+            right = all(table.number(Tape.EPISODES, id * EPISODE_SIZE) < first for id in evicted)
             if self._repair and not right:
-                backing.engine.journal.commit(
-                    ["set", backing.table_id, {"first": first, "episode": episode}], urgent=True
-                )
+                table.store.journal.commit(["set", table.table_id, {"first": first, "episode": episode}], urgent=True)
         return right
 
 
-def _first_opened(backing: OpenTable) -> int:
+def _first_opened(table: OpenTable) -> int:
     """The oldest episode whose first step is live, going by the rows."""
-    first, next_id = backing.native.span()
+    first, next_id = table.native.span()
     for start in range(first, next_id, _RUN):
-        headers = backing.headers(start, min(next_id, start + _RUN))
+        headers = table.headers(start, min(next_id, start + _RUN))
         if len(opened := headers[headers[:, FLAGS] & OPENS != 0, EPISODE]):
             return int(opened[0])
-    return backing.head().episodes
+    return table.head().episodes

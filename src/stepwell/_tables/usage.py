@@ -1,11 +1,14 @@
-"""What `usage()` returns."""
+"""How much tables and stores hold, and where its bytes go."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from stepwell._api.episodes import Episodes
 from stepwell._engine.layout import Tape
 from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
+from stepwell._tables import episodes
+from stepwell._tables.store_handle import StoreHandle
+from stepwell._tables.table_handle import TableHandle
 
 
 @pickled_as("Usage")
@@ -25,11 +28,60 @@ class StoreUsage(Usage):
     disk_budget: int
 
 
-def of_table(backing: OpenTable) -> Usage:
+class Space(NamedTuple):
+    """Where a table's bytes go."""
+
+    fixed: dict[str, int]  # what each field takes in each step's row or versions
+    on_blobs: list[str]  # the fields that share the blob tape, without their successors
+    blob_bytes: int
+    pairs: dict[str, str]  # each X whose next_X can have the same bytes
+
+
+def of_store(store: StoreHandle) -> StoreUsage:
+    engine = store._open()
+    with engine.locked:
+        parts = [_measure(engine.table(id)) for id, entry in engine.catalog.entries.items() if entry.tapes]
+        return StoreUsage(
+            steps=sum(part.steps for part in parts),
+            episodes=sum(part.episodes for part in parts),
+            raw_bytes=sum(part.raw_bytes for part in parts),
+            disk_bytes=engine.files.disk_bytes(),
+            ram_bytes=engine.budget.used,
+            ram_budget=engine.budget.ram,
+            disk_budget=engine.catalog.settings.disk,
+        )
+
+
+def of_table(handle: TableHandle) -> Usage:
+    with handle.store.locked:
+        return _measure(handle._open())
+
+
+def space_of(handle: TableHandle) -> Space:
+    with handle.store.locked:
+        table = handle._open()
+        layout, blob_bytes = table.layout, table.head().blob - table.entry.tape(Tape.BLOBS).start
+    return Space({name: layout.fixed_cost(name) for name in layout.fields}, layout.on_blobs, blob_bytes, layout.pairs)
+
+
+def steps_at_once(handle: TableHandle) -> int:
+    """How many steps a long job may hold at a time."""
+    with handle.store.locked:
+        table = handle._open()
+        step_bytes = _raw_bytes(table) // max(1, table.size())
+    # A step also brings its id, its episode and its place, and Python objects for its ragged values.
+    return max(1, handle.store.piece_bytes // (step_bytes + 256))
+
+
+def _measure(table: OpenTable) -> Usage:
     """Under the lock."""
-    first, next_id = backing.native.span()
-    layout = backing.layout
+    return Usage(table.size(), episodes.count(table), _raw_bytes(table), table.entry.size)
+
+
+def _raw_bytes(table: OpenTable) -> int:
+    first, next_id = table.native.span()
+    layout = table.layout
     raw = (next_id - first) * layout.step_bytes
     if layout.ragged_total and first < next_id:
-        raw += backing.head().ragged - backing.number(Tape.ROWS, first * layout.width + layout.ragged_total)
-    return Usage(next_id - first, Episodes.count_of(backing), raw, backing.entry.size)
+        raw += table.head().ragged - table.number(Tape.ROWS, first * layout.width + layout.ragged_total)
+    return raw

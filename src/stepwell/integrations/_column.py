@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stepwell._errors import UsageError
+from stepwell._errors import BadIndex, UsageError
 from stepwell._schema.convert import Array
 from stepwell._slots.ring import Ring
-from stepwell.integrations._refusals import BadIndex
 
 
 class Column(np.lib.mixins.NDArrayOperatorsMixin):
@@ -80,7 +79,7 @@ class Column(np.lib.mixins.NDArrayOperatorsMixin):
         return getattr(self[:], name)
 
     def _is_same(self, other: object) -> bool:
-        return isinstance(other, Column) and other._ring is self._ring and other._name == self._name
+        return isinstance(other, Column) and vars(other) == vars(self)
 
     def _read(self, slots: Array) -> Array:
         return self._ring.get_or_fill(self._ring.ids(slots), [self._name])[self._name]

@@ -1,4 +1,4 @@
-"""Errors that are also of the types that the frameworks raise. `UsageError` and `Missing` cover the other two."""
+"""Errors that are also of the types that the frameworks raise. `_errors` has the others."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,6 @@ from stepwell._errors import StepwellError
 
 class Unsupported(StepwellError, NotImplementedError):
     """The framework's own class can do this, and the adapter can't."""
-
-
-class BadIndex(StepwellError, IndexError):
-    pass
 
 
 class BadType(StepwellError, TypeError):

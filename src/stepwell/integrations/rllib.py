@@ -8,9 +8,10 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from stepwell._doctor.guard import Guard
+from stepwell._doctor.guard import Guard, report, restart_after, settings_of
 from stepwell._doctor.run import restarts
 from stepwell._errors import UsageError, warn
+from stepwell._os import atomic
 
 __all__ = ["GuardCallback"]
 
@@ -42,7 +43,8 @@ class GuardCallback(RLlibCallback):
 
     def __call__(self) -> "GuardCallback":
         """RLlib calls what it is given, to make a callback for each process."""
-        return type(self)(self._path, at=self._guard._at, ram=self._guard._ram)
+        at, ram = settings_of(self._guard)
+        return type(self)(self._path, at=at, ram=ram)
 
     @functools.cached_property
     def _folder(self) -> Path | None:
@@ -54,12 +56,10 @@ class GuardCallback(RLlibCallback):
             algorithm.restore_from_path(str(saved[-1]))
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
-        self._guard._look()
-        resource = self._guard._short
-        result["stepwell"] = self._guard._metrics()
+        resource, result["stepwell"] = report(self._guard)
         if resource and restarts.is_offered():
             self._save(algorithm)
-            self._guard._restart(algorithm.iteration)
+            restart_after(self._guard, algorithm.iteration)
         if resource and not self._has_warned:
             self._has_warned = True
             saved = f"The algorithm is saved in {self._save(algorithm)}. " if self._folder else ""
@@ -72,11 +72,11 @@ class GuardCallback(RLlibCallback):
     def _save(self, algorithm: Any) -> Path:
         """A checkpoint gets its name once it is whole, and only then do the older ones go."""
         assert self._folder is not None
-        draft, final = self._folder / "guard-draft", self._folder / f"guard-{algorithm.iteration:09}"
-        shutil.rmtree(draft, ignore_errors=True)
-        algorithm.save_to_path(str(draft))
-        shutil.rmtree(final, ignore_errors=True)
-        draft.rename(final)
+        final = self._folder / f"guard-{algorithm.iteration:09}"
+        with atomic.draft_of(final, "guard-draft") as draft:
+            atomic.remove(draft)
+            algorithm.save_to_path(str(draft))
+            atomic.remove(final)
         for older in set(self._checkpoints()) - {final}:
             shutil.rmtree(older)
         return final

@@ -9,8 +9,8 @@ from typing import Any
 
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from stepwell._collect.record import Sink
 from stepwell._collect.recording import steps
+from stepwell._collect.recording.sink import Sink
 from stepwell._errors import FieldError, UsageError
 
 

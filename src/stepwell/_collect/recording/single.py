@@ -5,8 +5,8 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
-from stepwell._collect.record import Sink
 from stepwell._collect.recording import steps
+from stepwell._collect.recording.sink import Sink
 from stepwell._errors import UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema.arguments import OwnStream

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepwell._collect.record import Sink, Transform
+from stepwell._collect.recording.sink import Sink, Transform
 from stepwell._errors import FieldError, StepwellError, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import names
+from stepwell._schema.arguments import OwnStream
 from stepwell._schema.convert import Array, to_array
 
 Step = dict[str, Any]
@@ -56,7 +57,7 @@ def transition(obs: Any, action: Any, reward: Any, next_obs: Any, terminated: An
 
 def add(table: Sink, stream: Any, step: Step | None, ends: bool) -> None:
     if step is None:
-        return table._cut(stream)
+        return table._cut(stream)  # noqa: SLF001
     table.add(step, stream=stream)
     if ends:
         # A transform may have renamed the flags.
@@ -67,13 +68,14 @@ def cut_quietly(table: Sink, streams: Iterable[Any]) -> None:
     """For when another error is on its way, or the store may have been closed first."""
     with contextlib.suppress(StepwellError):
         for stream in streams:
-            table._cut(stream)
+            table._cut(stream)  # noqa: SLF001
 
 
 def writable(table: Any) -> Sink:
     if not hasattr(type(table), "_cut"):
         raise UsageError(f"expected a table, such as store.table('replay'), got {type(table).__name__}.")
-    table._writable()
+    # No stream has this key, so only a table that can't be written to does anything.
+    table.end_episode(OwnStream("none"))
     return table  # type: ignore[no-any-return]
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from stepwell._collect import spaces, vector_infos
-from stepwell._collect.record import RESTARTED, Sink
 from stepwell._collect.recording import steps
+from stepwell._collect.recording.sink import Sink
+from stepwell._collect.vector_infos import RESTARTED
 from stepwell._collect.workers.failures import Refused
 from stepwell._errors import FieldError, UsageError, warn
 from stepwell._schema import names

@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from stepwell._collect.workers import failures, pickling
-from stepwell._collect.workers.cores import usable_cores
 from stepwell._collect.workers.infos import Info
 from stepwell._collect.workers.launch import Launcher
 from stepwell._collect.workers.pool import Pool
 from stepwell._collect.workers.settings import EnvFn, Settings
 from stepwell._collect.workers.supervisor import News, Supervisor
 from stepwell._errors import UsageError
+from stepwell._os.cgroups import usable_cores
 from stepwell._os.sizes import show_size
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array

@@ -131,7 +131,7 @@ class _Measurer(pickling.Pickler):
 
 
 def _size(value: Any, limit: float) -> int:
-    """The info size, or some size past `limit`."""
+    """The pickled size, or some size past `limit`."""
     tally = _Tally(limit)
     with contextlib.suppress(_Enough):
         _Measurer(tally).dump(value)

@@ -15,10 +15,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
-# A worker's notes are a file that starts with these int64s. Its stack follows, if it crashes or hangs.
-PID, ENV, BEGAN, MEMORY, PEAK, STATUS, ENDED = range(7)
-NOTES_SIZE = 64
-NO_ENV = -1
+from stepwell._collect.workers.notes import ENDED, NOTES_SIZE, PEAK, PID, STATUS
 
 KILL_WORKER = signal.SIGHUP
 _HANDLED = {KILL_WORKER, signal.SIGTERM, signal.SIGALRM}

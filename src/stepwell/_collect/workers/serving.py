@@ -18,10 +18,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from stepwell._collect.spaces import Path, Space
-from stepwell._collect.workers import channel, keeper, pickling
+from stepwell._collect.workers import channel, pickling
 from stepwell._collect.workers.block import Block
 from stepwell._collect.workers.infos import Packer
 from stepwell._collect.workers.memory import Gauge
+from stepwell._collect.workers.notes import BEGAN, ENV, MEMORY, NO_ENV
 from stepwell._collect.workers.settings import Settings
 from stepwell._errors import UsageError
 
@@ -68,11 +69,11 @@ class Server:
             return pickling.dumps(self._reply, to_trainer=True) if self._reply else STEP
         except Exception as error:
             self._weigh()
-            return pickle.dumps({"raised": (self._notes[keeper.ENV], _kind(error), _trace(error))})
+            return pickle.dumps({"raised": (self._notes[ENV], _kind(error), _trace(error))})
         finally:
             # After a `sys.exit` the notes go on naming the env that called it.
             if sys.exc_info()[0] is None:
-                self._notes[keeper.ENV] = keeper.NO_ENV
+                self._notes[ENV] = NO_ENV
 
     def prepare(self, settings: Settings, argv: list[str], specs: Mapping[str, bytes]) -> None:
         self._settings, self._worker_ram, self._packer = settings, settings.worker_ram, Packer(settings.info_limit)
@@ -88,7 +89,7 @@ class Server:
     def make(self, recipes: Mapping[int, tuple[bytes | None, list[bytes]]]) -> None:
         """A recipe is the env's function, unless that was inherited, and the calls that set its attributes."""
         for index, (pickled, calls) in recipes.items():
-            self._notes[keeper.ENV], self._notes[keeper.BEGAN] = index, 0
+            self._notes[ENV], self._notes[BEGAN] = index, 0
             make = self._inherited[index] if pickled is None else pickle.loads(pickled)
             self._begin(index)
             env = make()
@@ -113,7 +114,7 @@ class Server:
 
     def apply(self, calls: Mapping[int, bytes]) -> None:
         for index, call in calls.items():
-            self._notes[keeper.ENV], self._notes[keeper.BEGAN] = index, 0
+            self._notes[ENV], self._notes[BEGAN] = index, 0
             function: Callable[[Any], Any] = pickle.loads(call)
             self._begin(index)
             self._give(index, function(self.envs[index]))
@@ -152,7 +153,7 @@ class Server:
             self._weigh()
 
     def _begin(self, index: int) -> None:
-        self._notes[keeper.BEGAN], self._notes[keeper.ENV] = time.monotonic_ns(), index
+        self._notes[BEGAN], self._notes[ENV] = time.monotonic_ns(), index
 
     def _hold(self, envs: dict[int, gymnasium.Env[Any, Any]]) -> None:
         self.envs = dict(sorted(envs.items()))
@@ -168,7 +169,7 @@ class Server:
         self._reply.setdefault("results", {})[index] = pickling.dumps(result, to_trainer=True)
 
     def _weigh(self, search: bool = False) -> None:
-        memory = self._notes[keeper.MEMORY] = self._gauge.read(search)
+        memory = self._notes[MEMORY] = self._gauge.read(search)
         if self._worker_ram and memory > self._worker_ram:
             self._reply["full"] = memory
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from stepwell._collect.record import RESTARTED
 from stepwell._collect.spaces import Path
+from stepwell._collect.vector_infos import RESTARTED
 from stepwell._collect.workers import pickling
 from stepwell._collect.workers.block import Block
 from stepwell._collect.workers.failures import WorkerError

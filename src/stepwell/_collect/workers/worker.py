@@ -14,6 +14,7 @@ from stepwell._collect.workers import channel, failures, keeper
 from stepwell._collect.workers.block import nameless_file
 from stepwell._collect.workers.failures import WorkerError, WorkerTimeout
 from stepwell._collect.workers.launch import Launcher
+from stepwell._collect.workers.notes import BEGAN, ENDED, ENV, MEMORY, NO_ENV, NOTES_SIZE, PEAK, PID, STATUS
 from stepwell._collect.workers.serving import SHOW_STACK, Reply
 from stepwell._os.sizes import show_size
 
@@ -39,7 +40,7 @@ class Worker:
         with contextlib.ExitStack() as undo:
             self._notes = nameless_file("notes")
             undo.callback(os.close, self._notes)
-            os.write(self._notes, struct.pack("8q", 0, keeper.NO_ENV, *[0] * 6))
+            os.write(self._notes, struct.pack("8q", 0, NO_ENV, *[0] * 6))
             self.link, far = socket.socketpair()
             undo.callback(self.link.close)
             _links.add(self.link)
@@ -79,9 +80,9 @@ class Worker:
         if self._timeout is None:
             return False
         notes = self._read_notes()
-        loading = not self._answered or (notes[keeper.ENV] != keeper.NO_ENV and not notes[keeper.BEGAN])
+        loading = not self._answered or (notes[ENV] != NO_ENV and not notes[BEGAN])
         allowed = max(self._timeout, _LOADING_SECONDS) if loading else self._timeout
-        return time.monotonic() > max(self._asked, notes[keeper.BEGAN] / 1e9) + allowed
+        return time.monotonic() > max(self._asked, notes[BEGAN] / 1e9) + allowed
 
     def has_exited(self) -> bool:
         return self._process.exit_code() is not None
@@ -89,21 +90,21 @@ class Worker:
     def died(self, doing: str) -> WorkerError:
         code = self._end(patience=1.0)
         notes = self._read_notes()
-        code = os.waitstatus_to_exitcode(notes[keeper.STATUS]) if notes[keeper.ENDED] else code
-        message = self._report(failures.show_exit(code), doing, notes[keeper.ENV])
+        code = os.waitstatus_to_exitcode(notes[STATUS]) if notes[ENDED] else code
+        message = self._report(failures.show_exit(code), doing, notes[ENV])
         if code == -signal.SIGKILL:
             message += " The out-of-memory killer sends this signal; for an env that leaks, see `worker_ram`."
         return WorkerError(message + self._stack())
 
     def hung(self, doing: str, seconds: float | None = None) -> WorkerError:
         notes = self._read_notes()
-        if notes[keeper.PID] and notes[keeper.ENV] != keeper.NO_ENV and not notes[keeper.ENDED]:
+        if notes[PID] and notes[ENV] != NO_ENV and not notes[ENDED]:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(notes[keeper.PID], SHOW_STACK)
+                os.kill(notes[PID], SHOW_STACK)
             time.sleep(0.1)
         self._end(patience=0)
         what = f"timed out after {seconds or self._timeout:g} s"
-        return WorkerTimeout(self._report(what, doing, notes[keeper.ENV]) + self._stack())
+        return WorkerTimeout(self._report(what, doing, notes[ENV]) + self._stack())
 
     def dismiss(self) -> None:
         """The worker reads the end of its socket, closes any envs that it still has, and exits."""
@@ -148,19 +149,17 @@ class Worker:
         return True
 
     def _read_notes(self) -> tuple[int, ...]:
-        return struct.unpack("8q", os.pread(self._notes, keeper.NOTES_SIZE, 0))
+        return struct.unpack("8q", os.pread(self._notes, NOTES_SIZE, 0))
 
     def _stack(self) -> str:
-        return failures.show_stack(os.pread(self._notes, 1 << 14, keeper.NOTES_SIZE).decode(errors="replace"))
+        return failures.show_stack(os.pread(self._notes, 1 << 14, NOTES_SIZE).decode(errors="replace"))
 
     def _report(self, what: str, doing: str, env: int) -> str:
         notes, envs = self._read_notes(), failures.show_envs(self.envs)
-        who = f"the worker of {envs}" if env == keeper.NO_ENV else f"env {env}"
-        memory = f"was {show_size(notes[keeper.MEMORY])}" if notes[keeper.MEMORY] else "is missing"
-        peak = (
-            f", and its peak {show_size(max(notes[keeper.PEAK], notes[keeper.MEMORY]))}" if notes[keeper.PEAK] else ""
-        )
-        worker = f"pid {notes[keeper.PID] or self._process.pid}, {envs}"
+        who = f"the worker of {envs}" if env == NO_ENV else f"env {env}"
+        memory = f"was {show_size(notes[MEMORY])}" if notes[MEMORY] else "is missing"
+        peak = f", and its peak {show_size(max(notes[PEAK], notes[MEMORY]))}" if notes[PEAK] else ""
+        worker = f"pid {notes[PID] or self._process.pid}, {envs}"
         return f"{who} {what} {doing}. The last memory reading of its worker ({worker}) {memory}{peak}."
 
 

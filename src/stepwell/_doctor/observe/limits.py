@@ -4,14 +4,14 @@ import base64
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from stepwell._doctor.observe import proc
+from stepwell._os import cgroups
 
 SHM = "/dev/shm"
-_NO_LIMIT = 2**60
 
 
 class Limit(NamedTuple):
@@ -56,7 +56,7 @@ class Machine:
 
     def __init__(self, pid: int, root: Path = Path("/")) -> None:
         self._root = root
-        self._groups = {name: list(self._find_groups(pid, name)) for name in ("memory", "pids")}
+        self._groups = {name: list(cgroups.folders(name, pid, root)) for name in ("memory", "pids")}
         self.map_count = self._number("proc/sys/vm/max_map_count") or 0
         self._ray: dict[str, float] | None = None
 
@@ -108,32 +108,16 @@ class Machine:
         return next((counter["oom_kill"] for counter in counters if "oom_kill" in counter), 0)
 
     def _number(self, path: str | Path) -> int | None:
-        return _number(self._root / path)
-
-    def _find_groups(self, pid: int, controller: str) -> Iterator[Path]:
-        """The job's cgroup and those above it. In a container, only the top of that path exists."""
-        lines = proc.text(self._root / f"proc/{pid}/cgroup") or proc.text(self._root / "proc/self/cgroup")
-        for line in lines.splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                mount = self._root / "sys/fs/cgroup" / controllers
-                folders = (mount / folder.relative_to("/") for folder in (Path(group), *Path(group).parents))
-                yield from (folder for folder in folders if any(folder.glob(f"{controller}.*")))
+        return cgroups.number(self._root / path)
 
 
 def _group_memory(folder: Path) -> Limit | None:
-    total = _number(folder / "memory.max") or _number(folder / "memory.limit_in_bytes")
-    if total is None or total >= _NO_LIMIT:
+    if (total := cgroups.memory_limit_of(folder)) is None:
         return None
-    used = _number(folder / "memory.current") or _number(folder / "memory.usage_in_bytes") or 0
+    used = cgroups.number(folder / "memory.current") or cgroups.number(folder / "memory.usage_in_bytes") or 0
     stat = _pairs(folder / "memory.stat")
     cache = sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
     return Limit("memory limit of the cgroup", total, used - cache)
-
-
-def _number(path: Path) -> int | None:
-    word = proc.text(path).strip()
-    return int(word) if word.isdigit() else None
 
 
 def _pairs(path: Path) -> dict[str, int]:

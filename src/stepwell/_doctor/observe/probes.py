@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwell._doctor.observe import proc
 from stepwell._doctor.observe.record import Process, Record
+from stepwell._os import atomic
 
 Facts = dict[str, Any]
 _AT_ONCE = 8
@@ -74,10 +75,8 @@ class Probes:
         )
         talk.asked, talk.topics = now, due
         words = [str(talk.seconds), *due, *["patiently"] * (now - process.born > _WARM_UP and due != ["files"])]
-        draft = self._folder / "draft"
         with contextlib.suppress(OSError):
-            draft.write_text(" ".join(words))
-            draft.replace(self._folder / f"{process.pid}.ask")
+            atomic.write(self._folder / f"{process.pid}.ask", " ".join(words).encode())
 
     def importers(self) -> list[Process]:
         """Who has been warming up since the last call."""

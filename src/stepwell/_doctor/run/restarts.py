@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from stepwell._errors import UsageError
+from stepwell._os import atomic
 
 EXIT_CODE = 75  # EX_TEMPFAIL
 MAX_RESTARTS, MAX_STALLS = 100, 5
@@ -59,9 +60,7 @@ def send(request: Request) -> None:
             "guard.restart(): no doctor with --restart is there to start this job again. "
             "Run it as `stepwell doctor --restart -- python train.py`."
         )
-    draft = where / f"{_REQUEST}-{os.getpid()}"
-    draft.write_text(json.dumps(asdict(request)))
-    draft.replace(where / _REQUEST)
+    atomic.write(where / _REQUEST, json.dumps(asdict(request)).encode())
 
 
 def received(where: Path) -> Request | None:

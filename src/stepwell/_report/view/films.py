@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.table import Table
 from stepwell._errors import Missing
@@ -46,7 +47,9 @@ class _Film:
         self._captions = [name for name in small if name != self._picture][:_MAX_CAPTIONS]
         numeric = [name for name in small if fixed_size(fields[name]) and fields[name].dtype.kind != "c"]
         self._traced = None if self._picture else min(numeric, key=lambda name: name[:3] != "obs", default=None)
-        samples = [self._frame(id, 0) for id in {episode._first, episode._id_at(len(episode) // 2), episode._last}]
+        samples = [
+            self._frame(id, 0) for id in {*episodes.first_and_last(episode), episodes.id_at(episode, len(episode) // 2)}
+        ]
         cost = max(len(json.dumps(texts)) + len(zlib.compress(pixels.tobytes())) for texts, pixels in samples)
         most = min(_MAX_FRAMES, most_bytes // cost, _MAX_PIXELS // max(1, samples[0][1].size))
         self._stride = -(-len(episode) // max(1, most - 1))
@@ -79,13 +82,14 @@ class _Film:
         """Each frame's id, and the return up to it."""
         chosen: list[tuple[int, float]] = []
         done, total, rewarded = 0, 0.0, returns.has_reward(self._table)
-        for piece in self._episode._pieces(["reward"] * rewarded, returns.rewards_at_once(self._table)):
+        for piece in episodes.pieces(self._episode, ["reward"] * rewarded, returns.rewards_at_once(self._table)):
             with np.errstate(all="ignore"):
                 totals = total + np.cumsum(returns.rewards(piece["reward"]) if rewarded else np.zeros(len(piece.ids)))
             rows = slice(-done % self._stride, None, self._stride)
             chosen += zip(piece.ids[rows].tolist(), totals[rows].tolist(), strict=True)
             done, total = done + len(totals), float(totals[-1])
-        return chosen + [(self._episode._last, total)] * (chosen[-1][0] != self._episode._last)
+        _, last = episodes.first_and_last(self._episode)
+        return chosen if chosen[-1][0] == last else [*chosen, (last, total)]
 
     def _frame(self, id: int, total: float) -> tuple[list[str], Array]:
         """Its captions; and its picture, or the numbers to trace."""

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepwell._api import episodes
 from stepwell._api.episodes import Episode
+from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
 from stepwell._errors import Missing
-from stepwell._exchange.exporting import piece_bytes
 from stepwell._report.page import Html, tag
 from stepwell._report.plot import plot
 from stepwell._schema.convert import Array
@@ -27,14 +28,14 @@ class Scores:
     """Of evenly spaced episodes."""
 
     def __init__(self, table: Table) -> None:
-        episodes, self._rewarded = table.episodes(), has_reward(table)
-        self._total = len(episodes)
+        listed, self._rewarded = table.episodes(), has_reward(table)
+        self._total = len(listed)
         count = min(self._total, _MAX_EPISODES, 2 + _MAX_STEPS * self._total // (len(table) + 1))
         self._scores: list[Score] = []
         for index in np.linspace(0, self._total - 1, count).round().astype(int).tolist():
             with contextlib.suppress(Missing):
-                episode = episodes[index]
-                pieces = episode._pieces("reward", rewards_at_once(table)) if self._rewarded else ()
+                episode = listed[index]
+                pieces = episodes.pieces(episode, "reward", rewards_at_once(table)) if self._rewarded else ()
                 self._scores.append(Score(episode, sum(float(rewards(piece["reward"]).sum()) for piece in pieces)))
         self._complete = [score for score in self._scores if score.episode.finished and score.episode.whole]
 
@@ -66,7 +67,9 @@ def has_reward(table: Table) -> bool:
 
 def rewards_at_once(table: Table) -> int:
     return max(
-        1, piece_bytes(table._store) // (64 + 8 * (fixed_size(table.fields["reward"]) if has_reward(table) else 0))
+        1,
+        handle_of(table).store.piece_bytes
+        // (64 + 8 * (fixed_size(table.fields["reward"]) if has_reward(table) else 0)),
     )
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
 from stepwell._errors import Missing
-from stepwell._exchange.exporting import piece_bytes
 from stepwell._report.histogram import histogram
 from stepwell._report.page import Html, tag
 from stepwell._schema.convert import Array
@@ -35,7 +35,7 @@ def render(table: Table) -> list[Html]:
 
 
 def _sample(table: Table, names: list[str]) -> dict[str, Array]:
-    ids, piece = table.ids, piece_bytes(table._store)
+    ids, piece = table.ids, handle_of(table).store.piece_bytes
     most = min(_MAX_STEPS, piece // 32)
     rows = np.arange(len(ids)) if len(ids) <= most else np.sort(np.random.default_rng(0).integers(len(ids), size=most))
     at_once = max(1, min(1000, piece // (64 + sum(fixed_size(table.fields[name]) for name in names))))

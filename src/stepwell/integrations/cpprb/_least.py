@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 
-from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
 from stepwell._schema.convert import Array
+from stepwell._tables.table_handle import TableHandle
 
 _BLOCK = 1024
 
@@ -37,23 +37,21 @@ class Least:
         drawable = priorities > 0
         np.minimum.at(self._bounds, ids[drawable] // _BLOCK % len(self._bounds), priorities[drawable])
 
-    def find(self, backing: OpenTable) -> float:
+    def find(self, table: TableHandle) -> float:
         """Under the lock."""
-        bounds, (first, stop) = self._bounds, backing.native.span()
+        bounds, (first, stop) = self._bounds, table.span()
         if stop != self._stop:
             bounds[np.arange(max(first, self._stop) // _BLOCK, stop // _BLOCK + 1) % len(bounds)] = 0
             self._stop = stop
         while True:
             place = int(bounds.argmin())
             start = (first // _BLOCK + (place - first // _BLOCK) % len(bounds)) * _BLOCK
-            least = _read_least(backing, max(first, start), min(stop, start + _BLOCK))
+            least = _read_least(table, max(first, start), min(stop, start + _BLOCK))
             if least <= bounds[place]:
                 return least
             bounds[place] = least
 
 
-def _read_least(backing: OpenTable, start: int, stop: int) -> float:
-    priorities = np.empty(max(0, stop - start))
-    if len(priorities):
-        backing.native.priorities(np.arange(start, stop), priorities)
+def _read_least(table: TableHandle, start: int, stop: int) -> float:
+    priorities = table.priorities(np.arange(start, stop))
     return float(priorities.min(initial=np.inf, where=priorities > 0))

@@ -80,7 +80,7 @@ class ReplayBuffer:
             return self._draw(count)
         except Missing:
             # Another process has overwritten a step since it was drawn.
-            with self._ring.table._backing.engine.locked:
+            with self._ring.locked:
                 return self._draw(count)
 
     def _encode_sample(self, idx: Any) -> Columns:
@@ -89,7 +89,7 @@ class ReplayBuffer:
 
     def get_all_transitions(self, shuffle: bool = False) -> Columns:
         """In the order of their slots."""
-        with self._ring.table._backing.engine.locked:
+        with self._ring.locked:
             ids = self._ring.ids(np.arange(self._ring.size))
             ids = ids[ids >= 0]
             return self._named(self._ring.get_or_fill(np.random.permutation(ids) if shuffle else ids))

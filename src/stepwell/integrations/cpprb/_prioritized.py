@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import UsageError
-from stepwell._read import draws
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell.integrations._casting import numbers
@@ -44,16 +43,16 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def sample(self, batch_size: int, beta: float = 0.4) -> Columns:
         """Draws one step from each equal slice of the total mass, and adds `weights` and `indexes`."""
         count, beta = arguments.whole(batch_size, "batch_size", 1), arguments.real(beta, "beta", 1e30)
-        table, ids, masses = self._ring.table, np.empty(count, np.int64), np.empty(count)
-        backing, points = table._open(), (np.arange(count) + np.random.random(count)) / count
-        with backing.engine.locked:
-            if not len(table) or backing.native.draw(points, ids, masses) <= 0:
-                raise draws.nothing_to_draw(backing, None)
+        table, points = self._ring.handle, (np.arange(count) + np.random.random(count)) / count
+        with self._ring.locked:
+            ids, masses, total, _ = (sampler := table.sampler()).choose(points)
+            if not total > 0:
+                raise sampler.nothing_to_draw()
             if self._ring.notes.get("updater", self._least.name) != self._least.name:
                 self._least.forget()
-            weights = (self._least.find(backing) ** self._alpha / masses) ** beta
+            weights = (self._least.find(table) ** self._alpha / masses) ** beta
             extras = {"weights": weights.astype(np.float32), "indexes": self._ring.slots(ids).astype(np.uint64)}
-            self._sampled_below = table.ids.stop
+            self._sampled_below = table.span()[1]
             return self._named(self._ring.get(ids)) | extras
 
     def update_priorities(self, indexes: Any, priorities: Any) -> None:
@@ -62,7 +61,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             raise BadType("`priorities` must not be None.")
         slots = arguments.ids(indexes, "update_priorities").reshape(-1)
         values, table = self._clean(priorities, len(slots)), self._ring.writable
-        with table._backing.engine.locked:
+        with self._ring.locked:
             if self._ring.notes.get("updater") != self._least.name:
                 self._ring.note(updater=self._least.name)
                 self._least.forget()
@@ -78,9 +77,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return self._sampled_below if self._check_for_update else 2**62
 
     def _top(self) -> float:
-        backing = self._ring.table._open()
-        with backing.engine.locked:
-            return max(backing.head().top_priority, 1 + self._eps)
+        with self._ring.locked:
+            return max(self._ring.handle.top_priority(), 1 + self._eps)
 
     def _with_priorities(self, columns: Columns, priorities: Any) -> Columns:
         count = count_rows(columns)

@@ -13,7 +13,9 @@ import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
 
+from stepwell._api import episodes
 from stepwell._api.episodes import Episode
+from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
 from stepwell._exchange import exporting
@@ -47,7 +49,9 @@ def export_minari(table: Table, dataset_id: str, options: dict[str, Any], progre
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
             if isinstance(error, ValueError | TypeError) and not isinstance(error, StepwellError):
-                raise UsageError(f"Minari refused {table._backing.where}: {error}. An .npz holds any table.") from error
+                raise UsageError(
+                    f"Minari refused {handle_of(table).where}: {error}. An .npz holds any table."
+                ) from error
             raise
 
 
@@ -77,7 +81,7 @@ class _Export:
         return later is not None and Field(later.shape, later.dtype) == Field(field.shape, field.dtype)
 
     def _check(self) -> None:
-        where, tops = self._table._backing.where, {name.partition("/")[0] for name in self._fields}
+        where, tops = handle_of(self._table).where, {name.partition("/")[0] for name in self._fields}
         if lacking := [name for name in ("obs", "next_obs", *PER_STEP) if name not in tops]:
             raise FieldError(f"{where} lacks {names.some(lacking)}, which Minari needs. An .npz holds any table.")
         for name, field in self._fields.items():
@@ -119,7 +123,7 @@ class _Export:
         if self._table.alpha is not None:
             columns[PRIORITY] = np.empty(len(episode))
         first_t = 0
-        for start, piece in zip(itertools.count(0, at_once), episode._pieces(None, at_once)):
+        for start, piece in zip(itertools.count(0, at_once), episodes.pieces(episode, None, at_once)):
             first_t = int(piece.t[0]) - start
             for name, column in columns.items():
                 column[start : start + at_once] = piece[name] if name != PRIORITY else self._table.priorities(piece.ids)

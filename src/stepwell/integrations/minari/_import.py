@@ -17,8 +17,8 @@ from stepwell._api.store import Store
 from stepwell._api.table import Table
 from stepwell._errors import NotFound, StepwellError, UsageError
 from stepwell._exchange import exporting, importing
-from stepwell._exchange.places import ENDS_STREAM, FINISHES_EPISODE, Places
 from stepwell._schema import arguments, schema
+from stepwell._tables.copying import ENDS_STREAM, FINISHES_EPISODE, Places
 from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY
 
@@ -54,7 +54,7 @@ class MinariSource:
         with importing.new_table(store, name, self._fields, self._where, **self._options) as importer:
             for columns, places in self._episodes():
                 priorities = columns.pop(PRIORITY, None)
-                importer.add(columns, places, priorities)
+                importer.add(columns, places, priorities, by_flags=True)
                 done += len(places.t)
                 progress(done / max(done, self.steps))
 

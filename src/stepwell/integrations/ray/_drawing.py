@@ -6,14 +6,13 @@ that turns out to owe more rows is asked for them. Draws within a shard are inde
 points, so the batch is exact, and while the masses change slowly it takes one round trip.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from stepwell._errors import NotEnoughData
-from stepwell._read import draws
-from stepwell._read.batch import Batch
+from stepwell._read.batch import Batch, put
+from stepwell._read.samplers.base import weights
 from stepwell._schema.convert import Array
 from stepwell.integrations.ray import _wire
 from stepwell.integrations.ray._messages import Drawn, Query
@@ -66,15 +65,14 @@ class Drawer:
                 attributes.append((part.attributes, rows))
         batch, values = Batch(), _wire.unpack(attributes, len(sources))
         for name, column in _wire.unpack(columns, len(sources)).items():
-            *branches, leaf = name.split("/")
-            functools.reduce(lambda node, branch: node.setdefault(branch, {}), branches, batch)[leaf] = column
+            put(batch, name, column)
         for name in "ids", "episode":
             own = values[name]
             values[name] = np.where(
                 own < 0, -1, own * len(self._shards) + (sources[:, None] if query.window else sources)
             )
         # The table's size and total mass are the same for every row, and cancel.
-        batch.weights = draws.weights(values.pop("log_mass", np.zeros(len(sources))), beta)
+        batch.weights = weights(values.pop("log_mass", np.zeros(len(sources))), beta)
         vars(batch).update(values, _burn_in=query.window.burn_in if query.window else 0)
         return batch
 

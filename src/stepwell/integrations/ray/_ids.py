@@ -62,3 +62,7 @@ class Ids(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         waiting = any(ack.ids is None for _, ack, _ in self._pieces)
         return "<ids of steps on their way>" if waiting else str(self.__array__())
+
+
+def add_piece(ids: Ids, piece: tuple[Any, Acknowledgement, int]) -> None:
+    ids._pieces.append(piece)  # noqa: SLF001

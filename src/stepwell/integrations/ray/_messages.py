@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from stepwell._read.draws import Window
+from stepwell._read.request import Window
 from stepwell._schema.convert import Array
 from stepwell.integrations.ray._wire import Column
 

@@ -121,6 +121,9 @@ class Outbox:
         self._leaving = True
         self._wake.put(None)
 
+    def is_connected(self) -> bool:
+        return self._shards.is_connected()
+
     def cut_all(self) -> None:
         with self._changed:
             for lane in self._lanes.values():
@@ -219,7 +222,7 @@ _outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
 @atexit.register
 def _deliver_the_rest() -> None:
     for outbox in list(_outboxes):
-        if outbox._shards.is_connected():
+        if outbox.is_connected():
             with contextlib.suppress(StepwellError):
                 outbox.cut_all()
                 outbox.settle(strict=False)

@@ -1,7 +1,6 @@
 """Which node each shard runs on: the one whose disk holds it, or for a new shard the one with the fewest."""
 
 import collections
-import contextlib
 import os
 import re
 import urllib.parse
@@ -10,13 +9,11 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from stepwell._engine.files import DATA
 from stepwell._errors import UsageError, os_errors, warn
+from stepwell._tables.store_handle import identity_at
 from stepwell.integrations.ray._shard import STORE
 
 _MAX_STEM = 200
-# The data file's magic, version and UUID.
-_IDENTITY = 28
 
 
 class Place(NamedTuple):
@@ -82,12 +79,9 @@ def _survey(path: str, stem: str) -> dict[tuple[int, int], bytes]:
     path, found = os.path.expanduser(path), {}
     with os_errors("read", path):
         for folder in os.listdir(path) if os.path.exists(path) else ():
-            if match := re.fullmatch(re.escape(stem) + r"\.([0-9]+)-of-([0-9]+)", folder):
-                with (
-                    contextlib.suppress(FileNotFoundError),
-                    open(os.path.join(path, folder, STORE, DATA), "rb") as file,
-                ):
-                    found[int(match[1]), int(match[2])] = file.read(_IDENTITY)
+            match = re.fullmatch(re.escape(stem) + r"\.([0-9]+)-of-([0-9]+)", folder)
+            if match and (identity := identity_at(os.path.join(path, folder, STORE))) is not None:
+                found[int(match[1]), int(match[2])] = identity
     return found
 
 

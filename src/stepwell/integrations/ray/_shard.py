@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 import stepwell
-from stepwell._engine import tables
+from stepwell._api.handles import handle_of
 from stepwell._errors import FieldError, FileError, os_errors
-from stepwell._read import draws
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._tables.usage import StoreUsage
@@ -51,9 +50,8 @@ class Shard:
                 advice = "Another ShardedTable has this shard open. Close it, or use its handle." if busy else ""
                 message = f"can't keep the receipts in {self._settings.folder!r}: {error}. {advice}"
                 raise FileError(message.strip(), errno.EBUSY if busy else errno.EIO) from None
-        head = self._table._backing.head()
-        self._top_priority = max(self._top_priority, top_priority, head.top_priority)
-        return Reply(value, self._top_priority, head.next, [str(warning.message) for warning in caught])
+        self._top_priority = max(self._top_priority, top_priority, self._handle.top_priority())
+        return Reply(value, self._top_priority, self._handle.span()[1], [str(warning.message) for warning in caught])
 
     def close(self) -> None:
         """For good: a late call is refused."""
@@ -62,18 +60,16 @@ class Shard:
             self._receipts.close()
 
     def describe(self) -> tuple[int | None, float | None, str, str | None]:
-        entry = self._table._current().entry
-        return entry.capacity, entry.alpha, entry.declared, entry.fields
+        return self._table.capacity, self._table.alpha, *self._handle.field_texts()
 
     def ticket(self) -> int:
         return next(self._tickets)
 
     def agree(self, fields: str) -> str:
         """Fixes the fields, unless they are. Returns those that hold."""
-        backing = self._table._current()
-        if not backing.entry.fields:
-            tables.fix_fields(backing, backing.entry.declared, schema.from_text(fields))
-        return str(backing.entry.fields)
+        if not self._handle.field_texts()[1]:
+            self._handle.fix_fields(schema.from_text(fields))
+        return str(self._handle.field_texts()[1])
 
     def write(self, message: Write) -> list[tuple[int, int]]:
         """Adds the rows that it doesn't have yet. Returns the ranges of all the rows' ids."""
@@ -92,8 +88,9 @@ class Shard:
     def draw(self, query: Query, count: int, far: bool) -> Drawn:
         """`far`: the client is on another node."""
         table, window = self._table, query.window
-        if not (mass := draws.total_mass(table._current(), window)):
-            return Drawn(0, {}, {}, str(draws.nothing_to_draw(table._backing, window)))
+        sampler = self._handle.sampler(window)
+        if not (mass := sampler.mass()):
+            return Drawn(0, {}, {}, str(sampler.nothing_to_draw()))
         if not count:
             return Drawn(mass, {}, {})
         if window:
@@ -129,11 +126,12 @@ class Shard:
         store = stepwell.open(os.path.join(folder, STORE), ram=ram, disk=disk, seed=seed)
         table = store.table(name, capacity=capacity, fields=schema.from_text(declared), alpha=alpha)
         receipts.recover(table.ids.stop)
-        self._top_priority = table._backing.head().top_priority
+        self._handle = handle_of(table)
+        self._top_priority = self._handle.top_priority()
         self._receipts, self._store, self._table, self._is_open = receipts, store, table, True
 
     def _apply(self, message: Write, done: int, streams: set[int]) -> None:
-        native, start = self._table._writable().native, 0
+        start = 0
         count = message.operations[-1][2] if message.operations else 0
         framed = {name: column for name, column in message.columns.items() if isinstance(column, _wire.Framed)}
         columns: dict[str, Any] = message.columns | _wire.unpack([(framed, np.arange(count))], count)
@@ -147,15 +145,15 @@ class Shard:
                 steps = tuple(column[rows] for column in columns.values())
                 self._add(steps, keys, kind == RUN, None if priorities is None else priorities[rows])
             elif kind == END and stop >= done:
-                native.end(_key(message.writer, numbers), cut=False)
+                self._handle.end(_key(message.writer, numbers), cut=False)
             elif kind == CUT:
-                native.end(_key(message.writer, numbers), cut=True)
+                self._handle.end(_key(message.writer, numbers), cut=True)
                 streams.discard(numbers)
             start = stop
 
     def _add(self, steps: tuple[Any, ...], keys: list[Any], one_stream: bool, priorities: Array | None) -> None:
         """The client has cleaned the columns."""
-        if self._table._writable().native.add_many(steps, keys, one_stream, None, priorities, True) is None:
+        if not self._handle.add_columns(steps, keys, one_stream, priorities):
             raise FieldError(f"the shard in {self._settings.folder!r} got columns that don't fit its fields.")
 
     def _expire(self) -> None:
@@ -165,7 +163,7 @@ class Shard:
             if time.monotonic() - heard < _messages.LEASE:
                 return
             for number in streams:
-                self._table._writable().native.end(_key(writer, number), cut=True)
+                self._handle.end(_key(writer, number), cut=True)
             del self._writers[writer]
 
     def _still_issued(self, ids: Array) -> Array:

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from stepwell._api.store import _budget, _clean_name, clean_path
-from stepwell._engine.opening import MIN_DISK
-from stepwell._engine.ram_budget import MIN_RAM
 from stepwell._errors import UsageError
 from stepwell._schema import arguments, schema
+from stepwell._tables.store_handle import clean_budgets
 from stepwell.integrations.ray import _placement
 from stepwell.integrations.ray._messages import Settings
 from stepwell.integrations.ray._placement import Place
@@ -53,15 +51,15 @@ def start(
     timeout: Any,
 ) -> Plan:
     """Checks all arguments before anything is started."""
-    name = _clean_name(name)
-    clean_path(path)
+    name = arguments.table_name(name)
+    arguments.path(path)
     # Links and `~` are each node's own, so they aren't resolved here.
     path = os.fsdecode(path) if os.fsdecode(path).startswith("~") else os.path.abspath(os.fsdecode(path))
     count = None if count is None else arguments.whole(count, "shards", 1, MAX_SHARDS)
     capacity = None if capacity is None else arguments.whole(capacity, "capacity", count or 1)
     alpha = None if alpha is None else arguments.real(alpha, "alpha", arguments.MAX_ALPHA)
     declared = schema.to_text(schema.declare({} if fields is None else fields, f"table {name!r}"))
-    settings = Settings(name, "", _budget(ram, "ram", MIN_RAM), _budget(disk, "disk", MIN_DISK), None, alpha, declared)
+    settings = Settings(name, "", *clean_budgets(ram, disk), None, alpha, declared)
     if not (timeout := arguments.real(timeout, "timeout", 1e6)):
         raise UsageError("timeout: expected a number of seconds above 0.")
     if not ray.is_initialized():

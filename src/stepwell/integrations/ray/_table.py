@@ -7,20 +7,21 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell._api.store import PathLike, Size
-from stepwell._api.table import Names, Step
+from stepwell._api.readable import BatchSource, Readable
+from stepwell._api.store import PathLike
+from stepwell._api.table import Step
 from stepwell._errors import Missing, NotEnoughData, StepwellError, UsageError
-from stepwell._read.batch import Batch
-from stepwell._read.draws import Window
+from stepwell._read.batch import Batch, anchors
 from stepwell._read.outputs import check_batch_size
-from stepwell._read.reader import MAX_BATCH, clean_window
+from stepwell._read.request import Wanted, Window
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, fixed_size
+from stepwell._tables.store_handle import Size
 from stepwell._tables.usage import StoreUsage
 from stepwell.integrations.ray import _starting
 from stepwell.integrations.ray._drawing import Drawer
@@ -34,8 +35,10 @@ _handles: weakref.WeakValueDictionary[str, ShardedTable] = weakref.WeakValueDict
 _handles_lock = threading.Lock()
 
 
-class ShardedTable:
+class ShardedTable(Readable):
     """A table over one store for each shard actor. It is a context manager, and pickles into tasks and actors.
+
+    Its draws are over all shards that are up, and see this process's earlier writes.
 
     Args:
         path: A folder on each node's own disk. A table of this name in it is resumed.
@@ -131,35 +134,10 @@ class ShardedTable:
         """Finishes the stream's episode at its newest step, if it has one running."""
         self._writable().end(arguments.stream(stream), cut=False)
 
-    def sample(
-        self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, beta: float = 0.4, fields: Names | None = None
-    ) -> Batch:
-        """As `Table.sample`, over all shards that are up. It sees this process's earlier writes."""
-        query = Query(_names(fields), arguments.whole(n_step, "n_step", 1), arguments.real(gamma, "gamma", 1))
-        return self._draw(query, batch_size, beta)
-
-    def sample_sequences(
-        self,
-        batch_size: int,
-        length: int,
-        *,
-        burn_in: int = 0,
-        stride: int = 1,
-        pad: bool = True,
-        across_episodes: bool = False,
-        first_only: Names = (),
-        beta: float = 0.4,
-        fields: Names | None = None,
-    ) -> Batch:
-        """As `Table.sample_sequences`, over all shards that are up. It sees this process's earlier writes."""
-        window = clean_window(Window(burn_in, length, stride, pad, across_episodes))
-        query = Query(_names(fields), window=window, first_only=names.as_names(first_only, "first_only"))
-        return self._draw(query, batch_size, beta)
-
     def set_priorities(self, ids_or_batch: Any, priorities: Any) -> int:
         """As `Table.set_priorities`. Rows of a shard that is down are dropped, and counted."""
         values = arguments.priorities(priorities, self.alpha, self._where)
-        ids = self._issued(ids_or_batch, Batch._anchors).reshape(-1)
+        ids = self._issued(ids_or_batch, anchors).reshape(-1)
         if len(ids) != len(values):
             raise UsageError(f"{self._where}: expected {len(ids)} priorities, one for each row, got {len(values)}.")
         return self._write_back("set_priorities", ids, lambda rows: values[rows])
@@ -223,8 +201,10 @@ class ShardedTable:
     def _priorities(self, priorities: Any) -> Array | None:
         return None if priorities is None else arguments.priorities(priorities, self.alpha, self._where)
 
-    def _draw(self, query: Query, batch_size: Any, beta: Any) -> Batch:
-        count, beta = arguments.whole(batch_size, "batch_size", 1, MAX_BATCH), arguments.real(beta, "beta", 1)
+    def _source(self) -> BatchSource:
+        return _Source(self._draw)
+
+    def _draw(self, query: Query, count: int, beta: float) -> Batch:
         self._catch_up()
         if (fields := self._writer.known_fields()) is None:
             raise NotEnoughData(f"{self._where} is empty. Add steps before sampling.")
@@ -254,14 +234,22 @@ class ShardedTable:
         return len(ids) - int(sum(len(rows[shard]) - count for shard, count in dropped.items()))
 
 
-def _names(fields: Any) -> tuple[str, ...] | None:
-    return None if fields is None else names.as_names(fields, "fields")
+class _Source(NamedTuple):
+    """The reading calls, as queries to the shards."""
+
+    draw: Callable[[Query, int, float], Batch]
+
+    def transitions(self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted) -> Batch:
+        return self.draw(Query(fields, n_step, gamma), count, beta)
+
+    def sequences(self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted) -> Batch:
+        return self.draw(Query(fields, window=window, first_only=first_only), count, beta)
 
 
 def _unpickle(plan: Plan) -> ShardedTable:
     with _handles_lock:
         table = _handles.get(plan.uid)
-        if table is None or table._is_closed:
+        if table is None or table._is_closed:  # noqa: SLF001
             table = ShardedTable.__new__(ShardedTable)
-            table._attach(plan, None)
+            table._attach(plan, None)  # noqa: SLF001
         return table

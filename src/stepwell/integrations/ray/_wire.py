@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import lz4.block  # type: ignore[import-untyped]
 import numpy as np
 
-from stepwell._engine.layout import stacks
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, fixed_size
+from stepwell._schema.stacks import stacks
 from stepwell.integrations.ray import _spares
 
 # For a smaller value, packing costs more than it saves.

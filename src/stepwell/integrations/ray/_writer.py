@@ -12,7 +12,7 @@ from stepwell._schema import names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size, item_size
 from stepwell._tables.adding import warn_of_idle_flags
-from stepwell.integrations.ray._ids import Ids
+from stepwell.integrations.ray._ids import Ids, add_piece
 from stepwell.integrations.ray._messages import CUT, END
 from stepwell.integrations.ray._outbox import Outbox
 from stepwell.integrations.ray._shards import Shards
@@ -151,7 +151,7 @@ class Writer:
             while start < stop:
                 stream = self._route(key)
                 if piece := outbox.put(stream.shard, stream.number, columns, priorities, range(start, stop)):
-                    ids._pieces.append(piece)
+                    add_piece(ids, piece)
                     start = piece[0].stop
             if index < len(ends):
                 self.end(key, cut=True)
@@ -170,7 +170,7 @@ class Writer:
             rows = []
             for shard, (own, numbers) in by_shard.items():
                 if piece := outbox.put(shard, numbers, columns, priorities, own):
-                    ids._pieces.append(piece)
+                    add_piece(ids, piece)
                 rows += own[len(piece[0]) if piece else 0 :]
 
     def _finishing(self, columns: tuple[Any, ...]) -> Array:

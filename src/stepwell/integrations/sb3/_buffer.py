@@ -7,16 +7,17 @@ import numpy as np
 from stable_baselines3.common import buffers as stock
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
+from stepwell._api.handles import handle_of
 from stepwell._collect.spaces import Space
-from stepwell._errors import NotEnoughData, UsageError
-from stepwell._read.reader import MAX_WINDOW
+from stepwell._errors import BadIndex, NotEnoughData, UsageError
+from stepwell._read.request import MAX_WINDOW
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._slots import saving
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_store
 from stepwell.integrations._column import Column
-from stepwell.integrations._refusals import BadIndex, derived
+from stepwell.integrations._refusals import derived
 from stepwell.integrations.sb3 import _nstep
 from stepwell.integrations.sb3._form import Form, timeouts
 
@@ -25,8 +26,8 @@ def _array(attribute: str, name: str) -> Any:
     """One of SB3's arrays `[rows, envs, ...]`, or for Dict observations a dict of them."""
 
     def get(buffer: "ReplayBuffer") -> Any:
-        column = functools.partial(Column, buffer._ring, axes=(buffer.buffer_size, buffer.n_envs))
-        return column(name) if name in buffer._form.fields else buffer._form.observation(name, column)
+        column = functools.partial(Column, buffer._ring, axes=(buffer.buffer_size, buffer.n_envs))  # noqa: SLF001
+        return column(name) if name in buffer._form.fields else buffer._form.observation(name, column)  # noqa: SLF001
 
     get.__name__ = attribute
     return derived(get)
@@ -76,7 +77,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         # With no `gamma`, samples have no `discounts`, and the model uses its own.
         self.gamma = arguments.real(gamma, "gamma", 1) if gamma is not None else 0.99 if self.n_steps > 1 else None
         self._by_reference, store = by_reference, find_store(store)
-        if by_reference and store._engine.files.temporary:
+        if by_reference and handle_of(store).temporary:
             raise UsageError("by_reference=True needs a `store=` with a path: a temporary one ends with the run.")
         self._ring = Ring.open(rows * envs, store=store, name=name, fields=self._form.fields, width=envs)
 

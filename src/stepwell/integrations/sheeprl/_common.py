@@ -8,14 +8,14 @@ import sheeprl
 from sheeprl.data import buffers as stock
 from sheeprl.utils import memmap
 
-from stepwell._errors import FieldError, Missing, StepwellError, UsageError, from_os
+from stepwell._errors import BadIndex, FieldError, Missing, StepwellError, UsageError, from_os
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import by_reference
 from stepwell.integrations._casting import numbers
-from stepwell.integrations._refusals import BadIndex, BadState, BadType, Unsupported
+from stepwell.integrations._refusals import BadState, BadType, Unsupported
 
 Arrays = dict[str, Array]
 
@@ -40,10 +40,9 @@ def our_errors() -> Iterator[None]:
         raise ours(*error.args) from error
 
 
-def saved_state(buffer: Any) -> dict[str, Any]:
+def saved_state(buffer: Any, ring: Ring) -> dict[str, Any]:
     """As in SheepRL, a buffer with `memmap` is pickled by reference, unless the checkpoint asks for a copy."""
-    ring: Ring = buffer._ring
-    refer = buffer._memmap and not memmap._COPIED_ON_PICKLE and not ring.table._store._engine.files.temporary
+    refer = buffer._memmap and not memmap._COPIED_ON_PICKLE and not ring.handle.store.temporary
     return {**vars(buffer), "_ring": by_reference(ring) if refer else ring}
 
 

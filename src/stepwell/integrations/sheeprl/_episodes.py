@@ -91,7 +91,7 @@ class EpisodeBuffer(stock.EpisodeBuffer):
             return super().sample(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return _common.saved_state(self) | {"_index": None}
+        return _common.saved_state(self, self._ring) | {"_index": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

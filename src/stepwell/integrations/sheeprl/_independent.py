@@ -47,9 +47,9 @@ class EnvIndependentReplayBuffer(stock.EnvIndependentReplayBuffer):
         with our_errors():
             buffers = [self._buf[env] for env in envs]
         columns = ({key: array[:, j : j + 1] for key, array in arrays.items()} for j in range(len(envs)))
-        cleaned = [buffer._clean(column, validate_args) for buffer, column in zip(buffers, columns, strict=True)]
+        cleaned = [buffer._clean(column, validate_args) for buffer, column in zip(buffers, columns, strict=True)]  # noqa: SLF001
         for buffer, steps in zip(buffers, cleaned, strict=True):
-            buffer._append(*steps)
+            buffer._append(*steps)  # noqa: SLF001
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         with our_errors():

@@ -8,8 +8,9 @@ import numpy as np
 from sheeprl.data import buffers as stock
 from sheeprl.utils.memmap import MemmapArray
 
+from stepwell._api.handles import handle_of
 from stepwell._errors import NotEnoughData, warn
-from stepwell._schema import arguments
+from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 from stepwell._schema.names import some
@@ -113,7 +114,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         self._ring.rebuild({key: field}, lambda slots: {key: value[np.divmod(slots, self._n_envs)]})
 
     def __getstate__(self) -> dict[str, Any]:
-        return _common.saved_state(self)
+        return _common.saved_state(self, self._ring)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -133,7 +134,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         self._apply_checkpoint_truncation()
         table = self._ring.writable
         if self.empty:
-            table._store.table(table.name, fields=fields)
+            handle_of(table).declare(schema.declare(fields, handle_of(table).where))
         if self._n_envs == 1:
             table.extend({key: array[:, 0] for key, array in arrays.items()})
             return

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from stepwell._errors import FieldError, warn
+from stepwell._schema import schema
 from stepwell._schema.convert import Array
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
@@ -77,7 +78,7 @@ def _columns(ring: Ring, given: Form, tensors: Tensors, count: int) -> dict[str,
 def _widen(ring: Ring, given: Form) -> Form:
     """Adds the keys that are new, as a policy's outputs are after the random frames. Earlier steps get zeros."""
     table = ring.writable
-    with table._backing.engine.locked:
+    with ring.locked:
         form = _form.merge(ring.notes.get("form", given), given)
         new = {
             leaf["field"]: _leaves.field_of(leaf) for leaf in _form.leaves(form) if leaf["field"] not in table.fields
@@ -85,7 +86,7 @@ def _widen(ring: Ring, given: Form) -> Form:
         if new and table.fields:
             ring.rebuild(new, lambda slots: _zeros(new, len(slots)))
         elif new:
-            table._store.table(table.name, fields=new)
+            ring.handle.declare(schema.declare(new, ring.handle.where))
         ring.note(form=form)
     return form
 

@@ -175,7 +175,7 @@ class Storage(stock.TensorStorage):
     def _conditional_patch_leaf(self, key: Any) -> Any:
         """`update_if_present` looks at slots that may hold no step yet, so this has them all."""
         leaf = super()._conditional_patch_leaf(key)
-        return View.of(self, leaf._leaf, range(self.max_size)) if isinstance(leaf, View) else leaf
+        return View.of(self, leaf._leaf, range(self.max_size)) if isinstance(leaf, View) else leaf  # noqa: SLF001
 
     def _content_devices(self) -> Any:
         return {self.device}

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from stepwell._errors import BadIndex
 from stepwell._schema import convert
 from stepwell._schema.convert import Array
-from stepwell.integrations._refusals import BadIndex
+from stepwell._slots.ring import Ring
 from stepwell.integrations.torchrl import _leaves, _steps
-
-if TYPE_CHECKING:
-    from stepwell.integrations.torchrl._storage import Storage
 
 # The properties and methods that need no values.
 _PROPERTIES = "shape ndim dtype device layout names requires_grad grad_fn is_cpu is_cuda is_meta is_nested is_sparse"
 _METHODS = "__len__ dim ndimension size numel nelement element_size is_floating_point is_complex"
 _METADATA = frozenset([*_PROPERTIES.split(), *_METHODS.split(), "nbytes"])
+
+
+class Owner(Protocol):
+    """What a view needs of its storage."""
+
+    device: torch.device
+
+    @property
+    def _ring(self) -> Ring: ...
+    def _bump_mutation_revision(self) -> None: ...
 
 
 def pick(slots: range, index: Any) -> Array | None:
@@ -42,12 +50,12 @@ class View(torch.Tensor):
     operations write through. Results are plain tensors of their own, except for slices along the first axis.
     """
 
-    _owner: Storage
+    _owner: Owner
     _leaf: _leaves.Form
     _slots: range
 
     @classmethod
-    def of(cls, owner: Storage, leaf: _leaves.Form, slots: range) -> View:
+    def of(cls, owner: Owner, leaf: _leaves.Form, slots: range) -> View:
         shape = (len(slots), *leaf["shape"])
         view: View = cls._make_wrapper_subclass(cls, shape, dtype=_leaves.dtype_of(leaf), device=owner.device)
         view._owner, view._leaf, view._slots = owner, leaf, slots
@@ -95,10 +103,10 @@ class View(torch.Tensor):
         name = self._leaf["field"]
         # An inference tensor wouldn't count its edits.
         with torch.inference_mode(False):
-            return _leaves.to_tensor(self._leaf, self._owner._ring.read(slots, [name])[name], self._owner.device)
+            return _leaves.to_tensor(self._leaf, self._owner._ring.read(slots, [name])[name], self._owner.device)  # noqa: SLF001
 
     def _write(self, slots: Array, values: torch.Tensor) -> None:
-        _steps.edit(self._owner._ring, slots, {self._leaf["field"]: _leaves.to_array(self._leaf, values)})
+        _steps.edit(self._owner._ring, slots, {self._leaf["field"]: _leaves.to_array(self._leaf, values)})  # noqa: SLF001
         self._owner._bump_mutation_revision()
 
 
@@ -107,7 +115,7 @@ def _on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     read: list[tuple[View, torch.Tensor, int]] = []
 
     def values_of(view: View) -> torch.Tensor:
-        values = view._read(_array(view._slots))
+        values = view._read(_array(view._slots))  # noqa: SLF001
         read.append((view, values, values._version))
         return values
 
@@ -115,7 +123,7 @@ def _on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     result = func(*args, **kwargs)
     for view, values, version in read:
         if values._version != version:
-            view._write(_array(view._slots), values)
+            view._write(_array(view._slots), values)  # noqa: SLF001
             result = view if result is values else result
     return result
 

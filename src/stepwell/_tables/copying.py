@@ -1,0 +1,180 @@
+"""The one way to add steps again, with their streams, ends and cuts: for repairs, imports, exports and rebuilds."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell._engine.layout import FINISHES
+from stepwell._engine.open_table import BACK, EPISODE, FLAGS, LINK, T
+from stepwell._errors import UsageError
+from stepwell._schema import arguments, names, schema
+from stepwell._schema.convert import Array
+from stepwell._schema.field import fixed_size
+from stepwell._tables import usage
+from stepwell._tables.table_handle import Key, TableHandle
+
+# The bits of `Places.end`.
+FINISHES_EPISODE, ENDS_STREAM = 1, 2
+_MAX_T = 2**39
+
+Fill = Callable[[Array], Mapping[str, Any]]
+
+
+class Places(NamedTuple):
+    """All that a table knows of some steps besides their fields: an array each, with an item for each step."""
+
+    stream: Array  # a number that only the steps of one stream have
+    episode: Array
+    t: Array
+    end: Array
+
+    @classmethod
+    def in_one_stream(cls, count: int) -> "Places":
+        return cls(*np.zeros((4, count), np.int64))
+
+
+class PlaceReader:
+    """Reads the places of `ids`, in rising order. A stream is numbered by the row of its first step.
+
+    Args:
+        is_copied: For an array of ids, which of them are. A stream ends where its next step isn't.
+        running: The newest steps of streams that don't end there.
+    """
+
+    def __init__(
+        self,
+        source: TableHandle,
+        ids: range,
+        is_copied: Callable[[Array], Array] | None = None,
+        running: Mapping[int, object] | None = None,
+    ) -> None:
+        self._source, self._ids, self._is_copied = source, ids, is_copied
+        self._running = np.array(list(running or ()), np.int64)
+        self.streams: dict[int, int] = {}  # those that go on, by the id of their newest step so far
+
+    def read(self, piece: range) -> Places:
+        ids = np.arange(piece.start, piece.stop)
+        with self._source.store.locked:
+            headers = self._source._open().headers(piece.start, piece.stop)
+        successors = ids + headers[:, LINK]
+        goes_on = (successors > ids) & (successors < self._ids.stop)
+        if self._is_copied:
+            goes_on &= self._is_copied(successors)
+        goes_on |= np.isin(ids, self._running)
+        streams = []
+        for id, back, more in zip(piece, headers[:, BACK].tolist(), goes_on.tolist(), strict=True):
+            streams.append(self.streams.pop(id - back, id - self._ids.start))
+            if more:
+                self.streams[id] = streams[-1]
+        end = np.where(headers[:, FLAGS] & FINISHES, FINISHES_EPISODE, 0) | np.where(goes_on, 0, ENDS_STREAM)
+        return Places(np.array(streams), headers[:, EPISODE], headers[:, T], end)
+
+
+class StepWriter:
+    """Adds steps in their order, each at its place. Its streams are its own, and it must end with `cut_all`.
+
+    Args:
+        where: How errors name the steps' source.
+        evict: Whether the disk budget may evict to make room.
+    """
+
+    def __init__(self, target: TableHandle, where: str, *, evict: bool = False) -> None:
+        self._target, self._where, self._evict = target, where, evict
+        self._prefix = f"copy {os.urandom(6).hex()} "
+        self._running: dict[int, Key] = {}
+        self.count = 0  # of the steps added so far
+
+    def add(self, steps: Mapping[str, Any], places: Places, priorities: Any = None, *, by_flags: bool = False) -> None:
+        """`steps` has flat names. Only `places` ends episodes, unless `by_flags` lets the steps' flags do so too."""
+        fields = self._target.fields
+        columns = schema.clean(steps, fields, True, self._where)
+        if not 0 <= places.t.min() <= places.t.max() < _MAX_T:
+            raise UsageError(f"{self._where}: a step's place in its episode is out of range.")
+        if priorities is not None:
+            priorities = arguments.priorities(priorities, self._target.alpha, self._where)
+        self._target.fix_fields(fields)
+        finishes = None if by_flags else places.end & FINISHES_EPISODE != 0
+        streams, ends = places.stream.tolist(), places.end.tolist()
+        start = 0
+        while start < len(streams):
+            rows = slice(start, self._run_end(start, streams, ends))
+            values = tuple(column[rows] for column in columns)
+            self._write(values, streams[rows], int(places.t[start]), _part(priorities, rows), _part(finishes, rows))
+            for stream, end in zip(streams[rows], ends[rows], strict=True):
+                if end:
+                    self._end(stream, end)
+            start = rows.stop
+
+    def hand_over(self, stream: int, key: Key) -> None:
+        """Lets a running stream go on under the table's own key."""
+        self._target._writable().native.rename_stream(self._running.pop(stream), key)
+
+    def cut_all(self) -> None:
+        for stream in list(self._running):
+            self._end(stream, ENDS_STREAM)
+
+    def _run_end(self, start: int, streams: list[int], ends: list[int]) -> int:
+        """One call takes steps of one stream, or steps that are all of different streams."""
+        stop, seen = start + 1, {streams[start]}
+        while stop < len(streams) and streams[stop] == streams[start] and not ends[stop - 1]:
+            stop += 1
+        if stop == start + 1 and streams[start] in self._running:
+            while stop < len(streams) and streams[stop] not in seen and streams[stop] in self._running:
+                seen.add(streams[stop])
+                stop += 1
+        return stop
+
+    def _write(
+        self, values: tuple[Any, ...], streams: list[int], t: int, priorities: Array | None, finishes: Array | None
+    ) -> None:
+        is_new = streams[0] not in self._running
+        if is_new:
+            self._running[streams[0]] = arguments.stream(arguments.OwnStream(f"{self._prefix}{streams[0]}"))
+        one_stream = streams[0] == streams[-1]
+        keys = [self._running[stream] for stream in (streams[:1] if one_stream else streams)]
+        self._target._writable().native.add_many(
+            values, keys, one_stream, None, priorities, self._evict, first_t=t if is_new else 0, finishes=finishes
+        )
+        self.count += len(streams)
+
+    def _end(self, stream: int, end: int) -> None:
+        if end & FINISHES_EPISODE:
+            self._target.end(self._running[stream], cut=False)
+        if end & ENDS_STREAM:
+            self._target.end(self._running.pop(stream), cut=True)
+
+
+def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill | None) -> None:
+    """Into a table that is to take the source's place: the streams that this process has running go on in it.
+
+    The caller has the lock. `fill(ids)` gives the fields that the source lacks, or whose values change.
+    """
+    running = source._open().native.open_streams()
+    places, writer = PlaceReader(source, ids, running=running), StepWriter(target, source.where)
+    step_bytes = sum(map(fixed_size, target.fields.values()))
+    at_once = max(1, min(usage.steps_at_once(source), source.store.piece_bytes // (step_bytes + 256)))
+    for piece in pieces(ids, at_once):
+        steps, priorities = read_steps(source, piece)
+        writer.add(
+            {**steps, **(fill(np.arange(piece.start, piece.stop)) if fill else {})}, places.read(piece), priorities
+        )
+    for newest in running.keys() & places.streams.keys():
+        writer.hand_over(places.streams[newest], running[newest])
+    writer.cut_all()
+
+
+def read_steps(source: TableHandle, piece: range) -> tuple[dict[str, Any], Any]:
+    """The steps by flat name, and their priorities or None."""
+    ids = np.arange(piece.start, piece.stop)
+    steps = names.flatten(source.reader().get(ids, length=None, fields=None), source.where)
+    return steps, None if source.alpha is None else source.priorities(ids)
+
+
+def pieces(ids: range, size: int) -> Iterator[range]:
+    return (range(start, min(start + size, ids.stop)) for start in ids[::size])
+
+
+def _part(array: Array | None, rows: slice) -> Array | None:
+    return None if array is None else array[rows]
