@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "io/faults.hpp"
+
 namespace stepwell {
 
 Mapping::Mapping(int fd, size_t size, int protection, int flags) {
@@ -24,10 +26,11 @@ void Mapping::close() {
     size = 0;
 }
 
-DataFile::DataFile(int fd, u64 mapped, bool mapped_writes)
+DataFile::DataFile(int fd, u64 mapped, bool mapped_writes, bool readonly)
     : fd_(fd),
       mapping_(fd, mapped, PROT_READ | (mapped_writes ? PROT_WRITE : 0), MAP_SHARED),
       mapped_writes_(mapped_writes),
+      readonly_(readonly),
       limit_(mapped),
       resident_(mapped / PAGE / 64 + 1) {
     // Read-around would make one small write dirty a huge folio, and one small read fetch one.
@@ -75,6 +78,11 @@ bool DataFile::read(u64 offset, u64 size, u8* to, bool wait) {
         mark_resident(offset, size);
         return true;
     }
+    std::unique_lock lock(overlay_mutex_, std::defer_lock);
+    if (readonly_) {
+        lock.lock();
+        if (overlay_.apply(offset, size, to, PAGE)) return true;
+    }
     // Without reserved blocks, zeros may be a hole, and some filesystems need room to map one.
     for (u64 at = offset, end; at < offset + size; at = end) {
         end = std::min(offset + size, (at / PAGE + 1) * PAGE);
@@ -84,16 +92,33 @@ bool DataFile::read(u64 offset, u64 size, u8* to, bool wait) {
 }
 
 void DataFile::write(u64 offset, const u8* from, u64 size) {
-    if (size < LONG_WRITE && writes_in_place(offset + size)) {
-        std::memcpy(mapping_.data + offset, from, size);
-    } else {
+    if (readonly_) return write_to_overlay(offset, from, size);
+    const bool in_place = size < LONG_WRITE && writes_in_place(offset + size);
+    // Where the mapping fails, the system call says why.
+    if (!in_place || !try_write([&] { std::memcpy(mapping_.data + offset, from, size); })) {
         for (u64 done = 0; done < size;) {
             const ssize_t put = pwrite(fd_, from + done, size - done, off_t(offset + done));
-            if (put < 0 && errno != EINTR) throw Failure{"io", errno, "write"};
+            if (put < 0 && errno != EINTR) {
+                write_failed = true;
+                throw Failure{"io", errno, "write"};
+            }
             done += std::max<ssize_t>(put, 0);
         }
     }
     mark_resident(offset, size);
+}
+
+void DataFile::write_to_overlay(u64 offset, const u8* from, u64 size) {
+    if (overlay_.bytes() + size > overlay_limit) throw Failure{"overlay"};
+    const std::lock_guard lock(overlay_mutex_);
+    overlay_.write(offset, from, size);
+    for (u64 page = offset / PAGE; page * PAGE < offset + size && page / 64 < resident_.size(); ++page)
+        resident_[page / 64].fetch_and(~(u64(1) << page % 64));
+}
+
+void DataFile::clear_overlay() {
+    const std::lock_guard lock(overlay_mutex_);
+    overlay_.clear();
 }
 
 void DataFile::limit_mapping(u64 size) {

@@ -4,8 +4,9 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 
-#include "base/bytes.hpp"
+#include "io/overlay.hpp"
 
 namespace stepwell {
 
@@ -25,7 +26,8 @@ public:
     // From this size on, one system call is cheaper than a fault on each new page of the mapping.
     static constexpr u64 LONG_WRITE = 32 << 10;
 
-    DataFile(int fd, u64 mapped, bool mapped_writes);
+    // The writes to a file that is `readonly` go to an overlay, which only this process reads.
+    DataFile(int fd, u64 mapped, bool mapped_writes, bool readonly);
 
     // The bytes in the mapping, if they are known to be in memory; otherwise null. A page fault on
     // a cold page would wait for the disk alone, where a batch can wait for all its pages at once.
@@ -48,17 +50,30 @@ public:
     bool can_probe_cache() const { return can_probe_.load(std::memory_order_relaxed); }
     void close() { mapping_.close(); }
 
+    void clear_overlay();
+    // Under the store's lock.
+    size_t overlay_bytes() const { return overlay_.bytes(); }
+    // In a forked child, whose parent may have had the mutex in another thread.
+    void after_fork() { new (&overlay_mutex_) std::mutex(); }
+
+    size_t overlay_limit = 0;
+    bool write_failed = false;  // guarded by the store's lock
+
 private:
     static constexpr u64 PAGE = 4096;
     void mark_resident(u64 offset, u64 size);
+    void write_to_overlay(u64 offset, const u8* from, u64 size);
     bool read_cached(u64 offset, u64 size, u8* to);
 
     int fd_;
     Mapping mapping_;
-    bool mapped_writes_;
+    bool mapped_writes_, readonly_;
     std::atomic<u64> limit_;
     std::atomic<bool> can_probe_{true};
+    // A page that the overlay has bytes on is never marked, so that nobody peeks at it.
     std::vector<std::atomic<u64>> resident_;
+    std::mutex overlay_mutex_;
+    Overlay overlay_;
 };
 
 }  // namespace stepwell

@@ -5,13 +5,14 @@
 #include <atomic>
 
 #include "base/checksum.hpp"
+#include "io/faults.hpp"
 
 namespace stepwell {
 
 constexpr size_t MAX_TABLES = 100'000;
 
 // The store's own words come first. Python's `Word` names the rest of them.
-enum Word { LOCK, JOURNAL, FREES, WORDS = 16 };
+enum Word { LOCK, JOURNAL, FREES, BOOT = 7, WORDS = 16 };
 
 struct Counters {
     u64 blob = 0;      // the first unused address of the blob tape
@@ -24,12 +25,12 @@ struct Counters {
 struct Head {
     std::atomic<u64> published;  // twice the next id, plus which of `counters` goes with it
     Counters counters[2];
-    u64 summed;   // the sum tree covers the ids below this
-    u64 updates;  // stamps the sum tree's nodes
+    SharedNumber<u64> summed;   // the sum tree covers the ids below this
+    SharedNumber<u64> updates;  // stamps the sum tree's nodes
     // Set during a change, so that whoever has the lock next knows if it was cut short.
-    std::atomic<u8> appending, updating, prioritizing;
-    u8 touched;   // changed since the last flush
-    u32 sums[2];  // of each of `counters` and its next id
+    SharedNumber<u8> appending, updating, prioritizing;
+    SharedNumber<u8> touched;  // changed since the last flush
+    u32 sums[2];               // of each of `counters` and its next id
     u8 unused[12];
 
     u64 next() const { return published.load(std::memory_order_acquire) >> 1; }
@@ -40,10 +41,13 @@ struct Head {
     bool sound() const { return sums[published & 1] == sum(next(), current()); }
     void publish(u64 next, const Counters& now) {
         const u64 other = ~published.load(std::memory_order_relaxed) & 1;
-        counters[other] = now;
-        sums[other] = sum(next, now);
-        touched = 1;
-        published.store(next << 1 | other, std::memory_order_release);
+        const u32 new_sum = sum(next, now);
+        write_or_fail([&] {
+            counters[other] = now;
+            sums[other] = new_sum;
+            touched.value.store(1, std::memory_order_relaxed);
+            published.store(next << 1 | other, std::memory_order_release);
+        });
     }
 };
 

@@ -79,6 +79,8 @@ bool Inputs::read_value(size_t index, nb::handle value) {
 }
 
 bool Inputs::read_array(const Field& field, Column& column, Buffer& buffer, nb::handle value) {
+    // A masked array's buffer leaves out its mask. NumPy's own types aren't on the heap, so they skip the lookup.
+    if (PyType_HasFeature(Py_TYPE(value.ptr()), Py_TPFLAGS_HEAPTYPE) && nb::hasattr(value.type(), "mask")) return false;
     if (!buffer.acquire(value, PyBUF_RECORDS_RO)) return false;
     const Py_buffer& view = buffer.view;
     const size_t axes = field.shape.size();

@@ -55,6 +55,7 @@ void add_channel(Layout& layout, const ChannelSpec& spec) {
 
 void bind_layout(nb::module_& module) {
     nb::class_<CodecNeeds>(module, "CodecNeeds")
+        .def_ro("worst_case", &CodecNeeds::worst_case)
         .def_ro("reach", &CodecNeeds::reach)
         .def_ro("working", &CodecNeeds::working);
     module.def("choose_codec", &choose_codec);

@@ -18,9 +18,12 @@ void translate(const std::exception_ptr& thrown, void*) {
     try {
         std::rethrow_exception(thrown);
     } catch (const Failure& failure) {
-        PyObject* error = PyObject_CallFunction(
-            make_error, "sLsy#s", failure.kind, static_cast<long long>(failure.number), failure.what,
-            failure.path.data(), Py_ssize_t(failure.path.size()), failure.table.c_str());
+        PyObject* error;
+        or_sleep_for_ever([&] {
+            error = PyObject_CallFunction(make_error, "sLsy#s", failure.kind, static_cast<long long>(failure.number),
+                                          failure.what, failure.path.data(), Py_ssize_t(failure.path.size()),
+                                          failure.table.c_str());
+        });
         if (error) PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
         Py_XDECREF(error);
     }
@@ -43,6 +46,15 @@ u64 birth_time([[maybe_unused]] int fd) {
     return 0;
 }
 
+// Has a network filesystem ask its server about the file, and drop what it has cached if that has changed.
+void revalidate([[maybe_unused]] int fd) {
+#ifdef AT_STATX_FORCE_SYNC
+    ReleaseIf released(true);
+    struct statx facts{};
+    statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME | STATX_SIZE, &facts);
+#endif
+}
+
 }  // namespace
 
 NB_MODULE(_loops, module) {
@@ -52,6 +64,7 @@ NB_MODULE(_loops, module) {
     module.def("set_error_factory", [](nb::object factory) { make_error = factory.release().ptr(); });
     module.def("use_vector_unit", [](bool wanted) { return vector_unit = wanted && detect_vector_unit(); });
     module.def("punch_hole", &punch_hole);
+    module.def("revalidate", &revalidate);
     module.def("birth_time", &birth_time);
     module.attr("MAX_TABLES") = MAX_TABLES;
     module.attr("MAX_STACK") = MAX_STACK;

@@ -1,6 +1,7 @@
 // Drawing ids and gathering steps: `Plan`, `Gather`, `WindowIndex`, and the priorities of `NativeTable`.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/session.hpp"
@@ -18,6 +19,7 @@ struct Gather {
     std::vector<std::shared_ptr<Plan>> plans;
     std::vector<Session*> sessions;
     std::atomic<double> nanoseconds{0};  // that a step has lately taken
+    i64 jump = -1;                       // as in `Request`, of any read so far
 
     void catch_up() const {
         for (Session* session : sessions) session->catch_up();
@@ -97,6 +99,8 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
     for (size_t i = 0; i < frees.size() && !request.locked; ++i)
         if (self.sessions[i]->open().word(FREES) != frees[i]) return false;
 
+    if (request.jump >= 0) self.jump = request.jump;
+
     for (const size_t output : self.plans[0]->ragged) {
         nb::list pieces;
         for (Bytes& piece : request.ragged[output]) {
@@ -130,7 +134,7 @@ bool transitions(Gather& self, nb::handle anchors, nb::handle sources, nb::list 
 }
 
 bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list arrays, u64 before, u64 length,
-               bool across_episodes, nb::handle numbers, nb::handle flags) {
+               bool across_episodes, bool pad_with_edge, nb::handle numbers, nb::handle flags) {
     const Array<const i64> ids(anchors), tables(sources, ids.size());
     const size_t size = ids.size() * (before + length);
     const Array<i64> number_array(numbers, 3 * size);
@@ -142,6 +146,7 @@ bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list ar
     request.before = before;
     request.length = length;
     request.across_episodes = across_episodes;
+    request.pad_with_edge = pad_with_edge;
     request.ids = number_array.data();
     request.episodes = request.ids + size;
     request.ts = request.episodes + size;
@@ -165,11 +170,13 @@ double draw(NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle m
 
 void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
     nb::class_<Plan>(module, "Plan")
-        .def("__init__", [](Plan* self, const NativeLayout& schema, const std::vector<std::pair<int, int>>& wanted) {
-            std::vector<Output> outputs;
-            for (const auto& [field, role] : wanted) outputs.push_back({field, Role(role)});
-            new (self) Plan(*schema.layout, std::move(outputs));
-        });
+        .def("__init__",
+             [](Plan* self, const NativeLayout& schema, const std::vector<std::tuple<int, int, bool>>& wanted) {
+                 std::vector<Output> outputs;
+                 for (const auto& [field, role, repeats_edge] : wanted)
+                     outputs.push_back({field, Role(role), repeats_edge});
+                 new (self) Plan(*schema.layout, std::move(outputs));
+             });
 
     nb::class_<Gather>(module, "Gather")
         .def("__init__",
@@ -191,17 +198,34 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
                      sizes.data()[i] = i64(next - first);
                  }
              })
+        .def_ro("jump", &Gather::jump)
         .def("draw_uniform", &draw_uniform, "sources"_a.none(), "uniform"_a, "ids"_a)
         .def("transitions", &transitions, "anchors"_a, "sources"_a.none(), "arrays"_a, "n_step"_a, "gamma"_a,
              "episodes"_a, "ts"_a, "discounts"_a.none())
         .def("sequences", &sequences, "anchors"_a, "sources"_a.none(), "arrays"_a, "before"_a, "length"_a,
-             "across_episodes"_a, "numbers"_a, "flags"_a);
+             "across_episodes"_a, "pad_with_edge"_a, "numbers"_a, "flags"_a);
 
     binding
         .def("draw",
              [](NativeTable& self, nb::handle uniform, nb::handle ids, nb::handle masses) {
                  return draw(self, uniform, ids, masses,
                              [](const TableView& view, auto... rest) { return SumTree(view).draw(rest...); });
+             })
+        .def("priority_stamp",
+             [](NativeTable& self) {
+                 return self.under_lock([](const TableView& view) {
+                     SumTree tree(view);
+                     tree.settle();
+                     return tree.stamp();
+                 });
+             })
+        .def("changed_priorities",
+             [](NativeTable& self, u64 stamp) {
+                 std::vector<u64> runs;
+                 self.under_lock([&](const TableView& view) {
+                     SumTree(view).changed_since(stamp, [&](u64 run) { runs.push_back(run); });
+                 });
+                 return runs;
              })
         .def("priorities", [](NativeTable& self, nb::handle ids, nb::handle to) {
             const Array<const i64> wanted(ids);
@@ -223,10 +247,16 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
                  return table.under_lock(
                      [&](const TableView& view) { return self.advance(view, *table.session->reader, limit); });
              })
-        .def("forbid",
+        .def("has_forbidden_all",
+             [](WindowIndex& self, NativeTable& table) {
+                 return table.under_lock([&](const TableView& view) { return self.has_forbidden_all(view); });
+             })
+        .def("forbid_after",
              [](WindowIndex& self, NativeTable& table, nb::handle ids) {
-                 const Array<const i64> doomed(ids);
-                 table.under_lock([&](const TableView& view) { self.forbid(view, doomed.data(), doomed.size()); });
+                 const Array<const i64> starts(ids);
+                 table.under_lock([&](const TableView& view) {
+                     self.forbid_after(view, *table.session->reader, starts.data(), starts.size());
+                 });
              })
         .def("draw", [](WindowIndex& self, NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle masses) {
             return draw(table, uniform, ids, masses, [&](auto&&... all) { return self.draw(all...); });

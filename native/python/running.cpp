@@ -19,10 +19,9 @@ long major_faults() {
     return usage.ru_majflt;
 }
 
-// Borrows what a read needs from the session, under the GIL.
-struct Borrowed {
-    Borrowed(Session& session, bool long_work) : session(session), gatherer(std::move(session.gatherer)) {
-        if (!gatherer) gatherer = std::make_unique<Gatherer>();
+// Borrows the session's helper if the work is long and nobody else has it. Under the GIL.
+struct BorrowedHelper {
+    BorrowedHelper(Session& session, bool long_work) : session(session) {
         if (!long_work || !session.may_use_helper || session.helper_is_busy || !HelperThread::has_a_core()) return;
         try {
             helper = session.helper ? std::move(session.helper) : std::make_unique<Helper>();
@@ -31,17 +30,22 @@ struct Borrowed {
             session.may_use_helper = false;
         }
     }
-    ~Borrowed() {
-        session.gatherer = std::move(gatherer);
-        if (helper) {
-            session.helper = std::move(helper);
-            session.helper_is_busy = false;
-        }
+    ~BorrowedHelper() {
+        if (!helper) return;
+        session.helper = std::move(helper);
+        session.helper_is_busy = false;
     }
 
     Session& session;
-    std::unique_ptr<Gatherer> gatherer;
     std::unique_ptr<Helper> helper;
+};
+
+// It needs no GIL to go back, so that the next thread needn't wait for that.
+struct BorrowedGatherer {
+    ~BorrowedGatherer() { pool.give(std::move(gatherer)); }
+
+    GathererPool& pool;
+    std::unique_ptr<Gatherer> gatherer;
 };
 
 }  // namespace
@@ -49,18 +53,21 @@ struct Borrowed {
 void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Source>& sources, Request& request,
                    std::atomic<double>& nanoseconds) {
     const double steps = double(request.before + request.length), each = nanoseconds * steps;
-    Borrowed borrowed(*sessions[0], request.count > 1 && each * double(request.count) > WORTH_WAKING);
+    BorrowedHelper borrowed(*sessions[0], request.count > 1 && each * double(request.count) > WORTH_WAKING);
     std::list<Call> calls;
     for (Session* session : sessions) calls.emplace_back(*session);
+    GathererPool& pool = *sessions[0]->gatherers;
+    auto idle = pool.take(/*wait=*/false);
     // Even a small batch may have to wait for the disk.
-    ReleaseIf released(request.bytes > (64 << 10) || request.count > 16);
+    ReleaseIf released(!idle || request.bytes > (64 << 10) || request.count > 16);
+    const BorrowedGatherer own{pool, idle ? std::move(idle) : pool.take(/*wait=*/true)};
     const long faults = request.count > 16 ? major_faults() : -1;
 
     Claims claims;
     claims.at_a_time = borrowed.helper ? size_t(CLAIM / each) + 1 : request.count;
     const auto ours = [&] {
         const auto start = std::chrono::steady_clock::now();
-        const size_t done = borrowed.gatherer->gather(sources, request, claims, /*backwards=*/false);
+        const size_t done = own.gatherer->gather(sources, request, claims, /*backwards=*/false);
         const std::chrono::duration<double, std::nano> spent = std::chrono::steady_clock::now() - start;
         if (done) nanoseconds = spent.count() / double(done) / steps;
     };

@@ -1,12 +1,11 @@
 // A store and a table as Python holds them: with the GIL, calls back into Python, and closing.
 #pragma once
 
-#include <optional>
-
 #include "base/helper_thread.hpp"
 #include "python/array_pool.hpp"
+#include "python/gil.hpp"
 #include "python/inputs.hpp"
-#include "read/gather.hpp"
+#include "read/gatherer_pool.hpp"
 
 namespace stepwell {
 
@@ -27,21 +26,25 @@ struct Session {
     std::unique_ptr<Appender> appender = std::make_unique<Appender>();
     std::unique_ptr<Reader> reader = std::make_unique<Reader>();
     bool changing = false;
+    bool scratch_is_too_large = false;
+    // A writer's hold on the store against other hosts: which host it is, and when to renew that. 0 if it has none.
+    u64 host = 0, lease_ends = 0;
+
+    std::unique_ptr<GathererPool> gatherers = std::make_unique<GathererPool>();
 
     // Guarded by the GIL.
-    // A read takes these away while it uses them.
-    std::unique_ptr<Gatherer> gatherer;
-    std::unique_ptr<Helper> helper;
+    std::unique_ptr<Helper> helper;  // a read takes it away while it uses it
     bool may_use_helper = false, helper_is_busy = false;
     int calls = 0;  // that use the files with the GIL released
-    bool closed = false;
+    bool closed = false, taken_over = false;
+    std::thread::id closer;  // once there is one, no other thread gets the lock
 
     StoreState& open() const {
         if (closed) throw Failure{"closed", -1, "", store->path};
         return *store;
     }
-    // Takes the lock, and catches up with the catalog.
-    void enter(Access access);
+    // Takes the lock, and catches up with the catalog. Returns false if it would have to wait, and may not.
+    bool enter(Access access, bool wait = true);
     void leave(Access access);
     void catch_up() {
         if (open().stale() && !store->lock.held()) {
@@ -50,6 +53,10 @@ struct Session {
         }
     }
     void close();
+
+private:
+    void wait_for_lock();
+    void check_standing();
 };
 
 // Keeps `close` waiting.
@@ -68,21 +75,12 @@ struct Locked {
     Access access;
 };
 
-// Releasing the GIL costs little, but getting it back from a busy thread costs milliseconds.
-struct ReleaseIf {
-    explicit ReleaseIf(bool long_work) {
-        if (long_work) released.emplace();
-    }
-    std::optional<nb::gil_scoped_release> released;
-};
-
 struct NativeTable {
-    NativeTable(std::shared_ptr<Session> session, size_t table_id, std::string name,
-                std::shared_ptr<NativeLayout> schema);
+    NativeTable(std::shared_ptr<Session> session, size_t table_id, std::shared_ptr<NativeLayout> schema);
 
     const TableState& current() const {
         session->open();
-        if (state.retired) throw Failure{"dropped", -1, "", state.store->path, state.name};
+        if (state.retired) throw Failure{"dropped", -1, "", state.store->path, state.map->name};
         return state;
     }
 
@@ -93,7 +91,7 @@ struct NativeTable {
             return job(TableView(current()));
         } catch (Failure& failure) {
             failure.path = state.store->path;
-            failure.table = state.name;
+            failure.table = state.map->name;
             throw;
         }
     }
@@ -115,6 +113,7 @@ void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Sour
                    std::atomic<double>& nanoseconds);
 
 void bind_session(nb::module_& module);
+void bind_sections(nb::module_& module, nb::class_<Session>& session);
 void bind_layout(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_writing(nb::class_<NativeTable>& binding);

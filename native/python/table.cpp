@@ -14,12 +14,8 @@ namespace stepwell {
 
 using namespace nb::literals;
 
-NativeTable::NativeTable(std::shared_ptr<Session> session, size_t table_id, std::string name,
-                         std::shared_ptr<NativeLayout> schema)
-    : session(session),
-      schema(schema),
-      state{session->store, table_id, std::move(name), schema->layout, 0},
-      streams(state) {
+NativeTable::NativeTable(std::shared_ptr<Session> session, size_t table_id, std::shared_ptr<NativeLayout> schema)
+    : session(session), schema(schema), state{session->store, table_id, schema->layout, 0}, streams(state) {
     static u64 serials = 0;
     state.serial = ++serials;
     if (table_id >= MAX_TABLES) throw nb::index_error();
@@ -43,10 +39,10 @@ Tape read_tape(nb::handle object) {
 }
 
 void remap(NativeTable& self, nb::list tapes, u64 first, u64 capacity, u64 room, u64 row_floor, u64 blob_floor,
-           u64 crashed, std::vector<std::pair<u64, u32>> salts) {
+           u64 crashed, std::vector<std::pair<u64, u32>> salts, std::string name) {
     if (salts.empty()) throw nb::value_error("a table has no salt");
     auto map = std::make_shared<TableMap>(
-        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts)});
+        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts), std::move(name)});
     for (size_t i = 0; i < TAPES; ++i) map->tapes[i] = read_tape(tapes[i]);
     self.state.map = std::move(map);
 }
@@ -57,9 +53,9 @@ const Tape& tape(const TableView& view, size_t name) { return view.map->tapes.at
 
 void bind_table(nb::module_& module) {
     nb::class_<NativeTable> binding(module, "NativeTable");
-    binding.def(nb::init<std::shared_ptr<Session>, size_t, std::string, std::shared_ptr<NativeLayout>>())
+    binding.def(nb::init<std::shared_ptr<Session>, size_t, std::shared_ptr<NativeLayout>>())
         .def("remap", &remap, "tapes"_a, "first"_a, "capacity"_a, "room"_a, "row_floor"_a, "blob_floor"_a, "crashed"_a,
-             "salts"_a)
+             "salts"_a, "name"_a)
         .def("define",
              [](NativeTable& self, std::shared_ptr<NativeLayout> schema) {
                  self.streams.forget_all();
@@ -105,7 +101,7 @@ void bind_table(nb::module_& module) {
             [](NativeTable& self, u64 start, u64 stop, bool mend, bool recovering,
                std::tuple<u64, u64, u64, u64> from) {
                 return self.under_lock([&](TableView view) {
-                    nb::gil_scoped_release released;
+                    ReleaseIf released(true);
                     // In recovery the head can't be trusted yet.
                     if (recovering) {
                         view.first = view.map->first;
@@ -137,7 +133,7 @@ void bind_table(nb::module_& module) {
             [](NativeTable& self, bool priorities) {
                 self.under_lock([&](const TableView& view) {
                     if (view.layout().state_size) redo_update(view);
-                    if (priorities && view.layout().prioritized() && !view.table->store->frozen) SumTree(view).settle();
+                    if (priorities && view.layout().prioritized()) SumTree(view).settle();
                 });
             },
             "priorities"_a)
@@ -146,7 +142,7 @@ void bind_table(nb::module_& module) {
                  return self.under_lock([](const TableView& view) { return SumTree(view).sound(); });
              })
         .def("distrust_priorities", [](NativeTable& self) {
-            self.under_lock([](const TableView& view) { view.table->head().prioritizing = 1; });
+            self.under_lock([](const TableView& view) { view.table->head_to_change().prioritizing = 1; });
         });
     bind_writing(binding);
     bind_reading(module, binding);

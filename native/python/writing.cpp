@@ -1,6 +1,8 @@
 // The calls of `NativeTable` that change steps. Each takes the lock itself.
 #include <nanobind/stl/vector.h>
 
+#include <optional>
+
 #include "python/session.hpp"
 #include "select/sum_tree.hpp"
 #include "write/mutable_fields.hpp"
@@ -16,27 +18,50 @@ struct PythonCallbacks : AppendCallbacks {
     PythonCallbacks(NativeTable& table, bool evict) : table(table), evict(evict) {}
 
     bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) override {
-        nb::gil_scoped_acquire acquired;
-        return nb::cast<bool>(table.session->engine.attr("make_room")(table.state.table_id, evict, id, coming, blob_tip,
-                                                                      blob_end, episodes));
+        WithGil gil;
+        return nb::cast<bool>(call_python(table.session->engine.attr("make_room"), table.state.table_id, evict, id,
+                                          coming, blob_tip, blob_end, episodes));
     }
     void renew_salt() override {
-        nb::gil_scoped_acquire acquired;
-        table.session->engine.attr("renew_salt")(table.state.table_id);
+        WithGil gil;
+        call_python(table.session->engine.attr("renew_salt"), table.state.table_id);
     }
+    void load(size_t) override { throw std::logic_error("the steps came whole"); }
 
     NativeTable& table;
     bool evict;
 };
 
+// For steps that Python converts a piece at a time: `piece_at(step)` gives clean columns from that step on.
+struct PieceCallbacks : PythonCallbacks {
+    PieceCallbacks(NativeTable& table, bool evict, Steps& steps, nb::handle piece_at)
+        : PythonCallbacks(table, evict), steps(steps), piece_at(piece_at) {}
+
+    void load(size_t step) override {
+        WithGil gil;
+        inputs.reset();
+        piece.reset();
+        steps.columns.clear();
+        piece = call_python(piece_at, step);
+        inputs.emplace(*table.schema, /*batched=*/true, steps.columns);
+        if (!inputs->read(piece) || !inputs->count()) throw nb::value_error("expected clean columns");
+        steps.loaded_from = step;
+        steps.loaded_until = step + inputs->count();
+    }
+
+    Steps& steps;
+    nb::handle piece_at;
+    nb::object piece;
+    std::optional<Inputs> inputs;
+};
+
 // Returns false if the fields changed while it waited for the lock.
-bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, bool evict) {
+bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, AppendCallbacks&& callbacks) {
     Locked locked(*self.session, Access::CHANGE);
     if (self.schema.get() != &schema) return false;
     self.with_view([&](const TableView& view) {
         // After a crash, only the rebuilt tree knows the largest priority.
         if (self.state.head().prioritizing && view.layout().prioritized()) SumTree(view).settle();
-        PythonCallbacks callbacks(self, evict);
         size_t step_size = 0;
         if (steps.count > 1)
             for (const Field& field : view.layout().fields) step_size += field.size;
@@ -57,20 +82,27 @@ nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle
     const double value = priority.is_none() ? 0 : nb::cast<double>(priority);
     steps.ids = &id;
     steps.priorities = priority.is_none() ? nullptr : &value;
-    return append(self, *schema, steps, evict) ? nb::object(nb::int_(id)) : nb::none();
+    return append(self, *schema, steps, PythonCallbacks(self, evict)) ? nb::object(nb::int_(id)) : nb::none();
 }
 
-nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool one_stream, nb::handle mask,
-                    nb::handle priorities, bool evict, u64 first_t, nb::handle finishes) {
+// With `in_turns`, the streams repeat. With a `count`, `values` is a function that gives the pieces.
+nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool in_turns, nb::handle mask,
+                    nb::handle priorities, bool evict, u64 first_t, nb::handle finishes, size_t count) {
     Steps steps;
     const auto schema = self.schema;
+    const bool in_pieces = count;
     Inputs inputs(*schema, /*batched=*/true, steps.columns);
-    if (!inputs.read(values)) return nb::none();
+    if (in_pieces)
+        steps.loaded_until = 0;
+    else if (inputs.read(values))
+        count = inputs.count();
+    else
+        return nb::none();
+    steps.count = count;
     const Array<const u8> masks(mask);
     const Array<const double> numbers(priorities);
-    const size_t count = steps.count = inputs.count();
     if ((!mask.is_none() && masks.size() != count) || (!priorities.is_none() && numbers.size() != count) ||
-        (!one_stream && streams.size() && streams.size() != count))
+        (!in_turns && streams.size() && streams.size() != count))
         return nb::none();
     steps.keys.resize(streams.size());
     for (size_t i = 0; i < steps.keys.size(); ++i)
@@ -82,7 +114,9 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
     const Array<const u8> ends(finishes, count);
     steps.first_t = first_t;
     steps.finishes = ends.data();
-    return append(self, *schema, steps, evict) ? nb::object(ids) : nb::none();
+    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, evict, steps, values))
+                                 : append(self, *schema, steps, PythonCallbacks(self, evict));
+    return added ? nb::object(ids) : nb::none();
 }
 
 StreamKey key_of(nb::handle stream) {
@@ -111,8 +145,8 @@ void rename_stream(NativeTable& self, nb::handle from, nb::handle to) {
 
 void bind_writing(nb::class_<NativeTable>& binding) {
     binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "evict"_a)
-        .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "one_stream"_a, "mask"_a.none(),
-             "priorities"_a.none(), "evict"_a, "first_t"_a = 0, "finishes"_a = nb::none())
+        .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "in_turns"_a, "mask"_a.none(), "priorities"_a.none(),
+             "evict"_a, "first_t"_a = 0, "finishes"_a = nb::none(), "count"_a = 0)
         .def(
             "end",
             [](NativeTable& self, nb::handle stream, bool cut) {

@@ -102,6 +102,17 @@ bool Gatherer::add_rewards(const Row& row, double weight, bool first) {
     return true;
 }
 
+bool Gatherer::read_updated_flags(const Row& row, bool& ends) {
+    const Layout& layout = source_->view.layout();
+    for (const int flag : {layout.terminated, layout.truncated}) {
+        if (flag < 0 || layout.fields[flag].kind != MUTABLE) continue;
+        const u8* bytes = reader.small(row, layout.fields[flag]);
+        if (!bytes) return false;
+        ends |= layout.fields[flag].number(bytes) != 0;
+    }
+    return true;
+}
+
 bool Gatherer::transition() {
     Request& request = *request_;
     const Layout& layout = source_->view.layout();
@@ -113,6 +124,9 @@ bool Gatherer::transition() {
     last = first;
     double weight = request.gamma;
     for (u64 taken = 1; taken < request.length; ++taken, weight *= request.gamma) {
+        bool ends = false;
+        if (layout.state_size && !read_updated_flags(last, ends)) return false;
+        if (ends) break;
         const auto found = reader.successor(last, /*across_episodes=*/false, rows + (1 + taken % 2) * layout.width,
                                             next, gap_ * (request.length - taken - 1));
         if (found == Reader::Next::COLD) return false;
@@ -132,7 +146,7 @@ bool Gatherer::transition() {
     return emit(steps, first.id == last.id ? 1 : 2);
 }
 
-void Gatherer::pad(u64 start, u64 stop) {
+void Gatherer::pad(u64 start, u64 stop, u64 edge) {
     Request& request = *request_;
     const u64 at = sample_ * request.positions() + start, count = stop - start;
     for (i64* numbers : {request.ids, request.episodes, request.ts}) std::fill_n(numbers + at, count, -1);
@@ -140,7 +154,18 @@ void Gatherer::pad(u64 start, u64 stop) {
     for (size_t i = 0; i < request.arrays.size(); ++i) {
         const Output& output = source_->plan->outputs[i];
         const size_t size = source_->view.layout().fields[output.field].size;
-        if (output.role == EACH && size) std::memset(request.arrays[i] + at * size, 0, count * size);
+        if (output.role != EACH) continue;
+        if (!request.pad_with_edge || !output.repeats_edge) {
+            if (size) std::memset(request.arrays[i] + at * size, 0, count * size);
+            continue;
+        }
+        const u64 from = sample_ * request.positions() + edge;
+        for (u64 to = at; to < at + count; ++to) {
+            if (size)
+                std::memcpy(request.arrays[i] + to * size, request.arrays[i] + from * size, size);
+            else if (!request.ragged[i].empty())
+                request.ragged[i][to] = request.ragged[i][from];
+        }
     }
 }
 
@@ -157,7 +182,7 @@ bool Gatherer::sequence() {
         if (row.has(row::OPENS) && !request.across_episodes) break;
         if (!reader.row(row.id - row.back(), rows, row, gap_ * position)) return false;
     }
-    pad(0, position);
+    const u64 start = position;
 
     steps_.clear();
     for (bool first = true;; first = false) {
@@ -178,12 +203,14 @@ bool Gatherer::sequence() {
         const bool done = found != Reader::Next::FOUND || !left;
         if ((done || steps_.size() == run) && !emit(steps_.data(), steps_.size())) return false;
         if (done) break;
+        if (next.has(row::BREAKS) && !next.has(row::OPENS)) request.jump.store(i64(next.id), std::memory_order_relaxed);
         row = next;
         if (steps_.size() < run) continue;
         row.bytes = static_cast<u8*>(std::memcpy(rows, next.bytes, width));
         steps_.clear();
     }
-    pad(position, request.positions());
+    pad(0, start, start);
+    pad(position, request.positions(), position - 1);
     return true;
 }
 
@@ -218,7 +245,7 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
         reader.forget_decoded();
         if (failure.number < 0 && failure.is("damage")) failure.number = anchor;
         failure.path = from.view.table->store->path;
-        failure.table = from.view.table->name;
+        failure.table = from.view.map->name;
         throw;
     }
 }

@@ -11,6 +11,7 @@ enum Role { EACH, FIRST, LAST, SUM };
 struct Output {
     int field;
     Role role;
+    bool repeats_edge;  // whether padding with the edge applies to it
 };
 
 // One table's way to the outputs, which all tables of a mixture have in the same order.
@@ -36,6 +37,7 @@ struct Request {
     u64 before = 0, length = 1;
     bool transitions = false;  // then a window also stops where X isn't the previous next_X
     bool across_episodes = false;
+    bool pad_with_edge = false;
     double gamma = 1;
     bool locked = false;
     size_t bytes = 0;  // of all arrays
@@ -47,6 +49,8 @@ struct Request {
     u8 *opens = nullptr, *closes = nullptr;
     u8* discounts = nullptr;
     size_t discount_size = 0;  // of a float or a double
+
+    std::atomic<i64> jump{-1};  // a step that a window ran into, although its X wasn't the previous next_X
 
     void set_discount(size_t sample, double value) const {
         discount_size == 4 ? store(discounts + 4 * sample, float(value)) : store(discounts + 8 * sample, value);
@@ -102,7 +106,10 @@ private:
     bool sequence();
     bool add_rewards(const Row& row, double weight, bool first);
     bool emit(const Step* steps, size_t count);
-    void pad(u64 start, u64 stop);
+    // `edge` is the position of the nearest real step.
+    void pad(u64 start, u64 stop, u64 edge);
+    // Whether an update has set one of its flags. Returns false if the bytes are cold.
+    bool read_updated_flags(const Row& row, bool& ends);
     u64 place(size_t output, const Step& step) const;
 
     const std::vector<Source>* sources_ = nullptr;

@@ -97,11 +97,10 @@ bool SumTree::check_leaves(bool mend) {
 
 void SumTree::settle() {
     if (!head_.prioritizing && head_.summed / FAN == view_.next / FAN) return;
-    if (view_.table->store->frozen) throw Failure{"frozen"};
     if (head_.prioritizing) {
         check_leaves(/*mend=*/true);
         head_.summed = 0;
-        ++head_.updates;
+        head_.updates = head_.updates + 1;
     }
     for (int level = 1; level <= LEVELS; ++level) {
         const u64 size = span(level);
@@ -210,7 +209,7 @@ size_t SumTree::set(const i64* ids, const double* priorities, size_t count) {
     changed.reserve(count);
     head_.touched = 1;
     head_.prioritizing = SETTING;
-    ++head_.updates;
+    head_.updates = head_.updates + 1;
     for (size_t i = 0; i < count; ++i) {
         if (i + 8 < count) view_.tape(PRIORITIES).prefetch(view_.file(), u64(ids[i + 8]) * 8, 8);
         if (!view_.live(ids[i])) continue;

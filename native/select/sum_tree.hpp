@@ -35,7 +35,7 @@ i64 pick(const double* masses, size_t count, double& point);
 
 class SumTree {
 public:
-    explicit SumTree(const TableView& view) : view_(view), head_(view.table->head()) {}
+    explicit SumTree(const TableView& view) : view_(view), head_(view.table->head_to_change()) {}
 
     // Sums the steps added since the last time, or all of them after an interrupted change.
     void settle();
@@ -46,6 +46,7 @@ public:
     void get(const i64* ids, double* priorities, size_t count);
     // Calls `visit` with each run of 64 ids whose masses may have changed after `stamp`.
     void changed_since(u64 stamp, const std::function<void(u64)>& visit);
+    u64 stamp() const { return head_.updates; }
     // Whether all leaves and nodes agree with each other.
     bool sound();
     void leaves(u64 first, u64 count, double* to) {

@@ -8,6 +8,7 @@ void WindowIndex::mark(u64 word) {
 
 void WindowIndex::set(u64 id) {
     if (id < first_) return;
+    if (id / 64 - base_ < forbidden_.size() && forbidden_[id / 64 - base_] >> id % 64 & 1) return;
     u64& bits = words_[id / 64 - base_].bits;
     count_ += !(bits >> id % 64 & 1);
     bits |= u64(1) << id % 64;
@@ -27,6 +28,7 @@ void WindowIndex::evict(u64 first) {
     for (; !groups_.empty() && base_ + FAN <= first / 64; base_ += FAN) {
         words_.erase(words_.begin(), words_.begin() + FAN);
         groups_.pop_front();
+        forbidden_.erase(forbidden_.begin(), forbidden_.begin() + std::min<size_t>(FAN, forbidden_.size()));
     }
     if (groups_.empty()) base_ = first / 64 / FAN * FAN;
     first_ = first;
@@ -97,9 +99,57 @@ bool WindowIndex::advance(const TableView& view, Reader& reader, u64 limit) {
     return scanned_ == view.next;
 }
 
-void WindowIndex::forbid(const TableView& view, const i64* ids, size_t count) {
-    for (size_t i = 0; i < count; ++i)
-        if (view.live(ids[i])) clear(ids[i] / 64, u64(1) << ids[i] % 64);
+void WindowIndex::forbid(u64 id) {
+    const u64 word = id / 64, bit = u64(1) << id % 64;
+    if (word - base_ >= forbidden_.size()) forbidden_.resize(word - base_ + 1);
+    forbidden_[word - base_] |= bit;
+    clear(word, bit);
+}
+
+// What the last call found for this stream, less the steps that have gone since. Their rows are usually still there.
+std::optional<WindowIndex::Front> WindowIndex::earlier_front(const TableView& view, Reader& reader, u64 start,
+                                                             u8* buffer) const {
+    const size_t width = view.layout().width;
+    u64 id = start;
+    for (u64 gone = 0; gone < shape_.burn_in && !fronts_.empty() && id >= fronts_.front().start; ++gone) {
+        const auto front =
+            std::partition_point(fronts_.begin(), fronts_.end(), [&](const Front& each) { return each.start < id; });
+        if (front != fronts_.end() && front->start == id)
+            return front->steps > gone ? std::optional(Front{start, front->last, front->steps - gone}) : std::nullopt;
+        // An evicted row's salt may have been forgotten, so a wrong checksum is no damage here.
+        if (!view.tape(ROWS).holds(id * width, width)) break;
+        std::memcpy(buffer, reader.rows.get(id * width, width), width);
+        const Row row{id, buffer};
+        if (row_checksum(*view.map, id, buffer, width) != load<u32>(buffer)) break;
+        if (!row.back() || (row.has(row::OPENS) && !shape_.across_episodes)) break;
+        id -= row.back();
+    }
+    return std::nullopt;
+}
+
+void WindowIndex::forbid_after(const TableView& view, Reader& reader, const i64* starts, size_t count) {
+    reader.bind(view, Locking::LOCKED);
+    const size_t width = view.layout().width;
+    Bytes rows(2 * width);
+    std::vector<Front> fronts;
+    fronts.reserve(count);
+    for (size_t i = 0; i < count; ++i) {
+        const u64 start = starts[i];
+        Front front = earlier_front(view, reader, start, rows.data()).value_or(Front{start, start, 1});
+        if (front.last == start) forbid(start);
+        Row row, next;
+        if (front.steps < shape_.burn_in) reader.row(front.last, rows.data(), row);
+        for (; front.steps < shape_.burn_in; ++front.steps) {
+            u8* const other = rows.data() + (row.bytes == rows.data() ? width : 0);
+            if (reader.successor(row, shape_.across_episodes, other, next) != Reader::Next::FOUND) break;
+            row = next;
+            front.last = row.id;
+            forbid(row.id);
+        }
+        fronts.push_back(front);
+    }
+    fronts_ = std::move(fronts);
+    forbidden_for_ = {view.first, view.next};
 }
 
 // The mass of each of the word's ids, or 0 if it is no anchor.
@@ -117,8 +167,8 @@ void WindowIndex::resum(const TableView& view) {
     if (view.layout().prioritized()) {
         SumTree tree(view);
         tree.settle();
-        if (view.table->head().updates != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
-        stamp_ = view.table->head().updates;
+        if (tree.stamp() != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
+        stamp_ = tree.stamp();
     }
     for (size_t i = 0; i < groups_.size(); ++i) {
         Group& group = groups_[i];

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <numeric>
+#include <optional>
 #include <unordered_map>
 
 #include "select/sum_tree.hpp"
@@ -21,14 +22,17 @@ public:
 
     // Looks at up to `limit` new rows. Returns true once it has caught up, and can be drawn from.
     bool advance(const TableView& view, Reader& reader, u64 limit);
-    // These ids have lost part of their burn-in to eviction.
-    void forbid(const TableView& view, const i64* ids, size_t count);
+    // Without padding, a step can't anchor a window once eviction has taken part of its burn-in. `starts` are the
+    // live steps whose predecessors are gone, in order. The work follows what was evicted since the last call.
+    void forbid_after(const TableView& view, Reader& reader, const i64* starts, size_t count);
+    bool has_forbidden_all(const TableView& view) const { return forbidden_for_ == std::pair(view.first, view.next); }
     // Turns each of `uniform`, in [0, 1), into an id and its mass. Returns the total mass.
     double draw(const TableView& view, const double* uniform, size_t count, i64* ids, double* masses);
 
     u64 count() const { return count_; }
     size_t bytes() const {
-        return words_.size() * (sizeof(Word) + 1) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_;
+        return words_.size() * (sizeof(Word) + 1) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_ +
+               8 * forbidden_.size() + 2 * sizeof(Front) * fronts_.size();
     }
 
 private:
@@ -42,6 +46,13 @@ private:
         double sum = 0;
     };
 
+    // The forbidden steps at the start of a stream.
+    struct Front {
+        u64 start, last, steps;
+    };
+
+    std::optional<Front> earlier_front(const TableView& view, Reader& reader, u64 start, u8* buffer) const;
+    void forbid(u64 id);
     void evict(u64 first);
     void follow(const Row& row);
     void close(Chain& chain);
@@ -61,6 +72,9 @@ private:
         double sum = 0;
     };
     std::deque<Group> groups_;
+    std::deque<u64> forbidden_;          // a bit for each id, from `base_` on; only the first words are there
+    std::vector<Front> fronts_;          // by their starts
+    std::pair<u64, u64> forbidden_for_;  // the table's first and next id
     u64 base_ = 0, first_ = 0, scanned_ = 0, stamp_ = 0, count_ = 0, waiting_ = 0;
 };
 

@@ -20,6 +20,8 @@ struct TableMap {
     u64 crashed = 0;                                 // the ids below this have been through a recovery
     std::vector<std::pair<u64, u32>> salts{{0, 0}};  // from each id on
 
+    std::string name{};
+
     u64 oldest(u64 next) const {
         return std::min(next, std::max(first, capacity ? next - std::min(next, capacity) : 0));
     }
@@ -36,13 +38,13 @@ struct TableMap {
 struct TableState {
     std::shared_ptr<StoreState> store;
     size_t table_id;
-    std::string name;
     std::shared_ptr<const Layout> layout;  // changes only until the first step is added
     u64 serial;                            // unique in this process
     std::shared_ptr<const TableMap> map = std::make_shared<TableMap>();
     bool retired = false;  // the table was dropped
 
-    Head& head() const { return store->head(table_id); }
+    const Head& head() const { return store->head(table_id); }
+    Head& head_to_change() const { return store->head_to_change(table_id); }
 };
 
 // A table at one moment.

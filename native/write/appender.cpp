@@ -8,18 +8,17 @@ constexpr size_t AHEAD = 12;
 
 StreamKey Appender::key(size_t step) const {
     const auto& keys = steps_->keys;
-    return keys.empty() ? StreamKey{i64(step), {}} : keys[keys.size() == 1 ? 0 : step];
+    return keys.empty() ? StreamKey{i64(step), {}} : keys[step];
 }
 
 void Appender::resolve_streams() {
     const Steps& steps = *steps_;
-    const bool one = steps.keys.size() == 1;
-    const size_t count = one ? 1 : steps.count;
+    const size_t count = steps.keys.empty() ? steps.count : steps.keys.size();
     streams_->prune(view_.first, count - std::min(count, steps.keys.empty() ? streams_->size() : 0));
-    ++call_;
+    call_ = ++view_.table->store->appends;
     targets_.assign(count, nullptr);
     for (size_t i = 0; i < count; ++i) {
-        if (!one && steps.mask && !steps.mask[i]) continue;
+        if (count == steps.count && steps.mask && !steps.mask[i]) continue;
         Stream& stream =
             steps.keys.empty() ? streams_->find_or_add({i64(i), {}}) : streams_->find_or_add(steps.keys[i]);
         if (stream.call == call_) throw Failure{"repeat", i64(i)};
@@ -33,7 +32,7 @@ void Appender::ensure_room(size_t step, Stream& stream, AppendCallbacks& callbac
     u64 worst = worst_;
     for (const Channel& channel : layout.ragged)
         for (const int field : {channel.field, channel.successor})
-            if (field >= 0) worst += steps_->columns[field].pieces[step].size;
+            if (field >= 0) worst += piece(field, step).size;
     const u64 episodes = counters_.episodes + !stream.place.open;
     while (next_ >= view_.map->room || counters_.blob + worst > view_.tape(BLOBS).end() ||
            episodes * EPISODE_SIZE > view_.tape(EPISODES).end()) {
@@ -46,7 +45,7 @@ void Appender::ensure_room(size_t step, Stream& stream, AppendCallbacks& callbac
 
 void Appender::prefetch(size_t step) const {
     for (const Column& column : steps_->columns)
-        if (column.stride > 8) __builtin_prefetch(column.data + i64(step) * column.stride);
+        if (column.stride > 8) __builtin_prefetch(column.data + i64(step - steps_->loaded_from) * column.stride);
     if (step >= targets_.size()) return;
     if (const Stream* stream = targets_[step]) prefetch_lines(bytes_of(*stream), sizeof *stream);
     if (const Stream* stream = targets_[step - AHEAD / 2])
@@ -97,13 +96,15 @@ void Appender::publish() {
         buffers_[name].flush(view_.file(), view_.tape(name));
     write_links();
     // The head moves last: a reader that sees it can trust all that the new rows point to.
-    Head& head = view_.table->head();
+    Head& head = view_.table->head_to_change();
     head.publish(next_, counters_);
-    head.appending.store(0, std::memory_order_release);
+    // The steps are in, so this must not fail. A flag that stays up only costs a new salt.
+    try_write([&] { head.appending.value.store(0, std::memory_order_release); });
     view_.next = next_;
     undo_.clear();
     undo_tails_.clear();
     saved_ = false;
+    part_ = ++view_.table->store->appends;
 }
 
 void Appender::roll_back() {
@@ -136,7 +137,7 @@ void Appender::finish() {
 }
 
 void Appender::append(const TableState& table, Streams& streams, const Steps& steps, AppendCallbacks& callbacks) {
-    Head& head = table.head();
+    Head& head = table.head_to_change();
     if (head.appending) {
         callbacks.renew_salt();
         head.appending = 0;
@@ -147,6 +148,7 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
     next_ = view_.next;
     counters_ = head.current();
     saved_ = false;
+    part_ = ++view_.table->store->appends;
     const Layout& layout = view_.layout();
     worst_ = layout.carry_size;
     for (const Channel& channel : layout.framed) {
@@ -156,21 +158,22 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
 
     try {
         resolve_streams();
-        const bool one = steps.keys.size() == 1;
-        for (size_t i = 0; i < steps.count; ++i) {
+        for (size_t i = 0, turn = 0; i < steps.count; ++i, turn = turn + 1 < targets_.size() ? turn + 1 : 0) {
+            if (i == steps.loaded_until) callbacks.load(i);
             steps.ids[i] = -1;
             if (steps.mask && !steps.mask[i]) continue;
             if (i + AHEAD < steps.count) prefetch(i + AHEAD);
-            Stream& stream = *targets_[one ? 0 : i];
+            Stream& stream = *targets_[turn];
             ensure_room(i, stream, callbacks);
-            if (!one || !saved_) {
+            if (stream.saved_in != part_) {
+                stream.saved_in = part_;
                 undo_tails_.insert(undo_tails_.end(), stream.tail.begin(), stream.tail.end());
                 undo_.push_back({&stream, stream.place});
             }
             // The flag must be up before the first row can reach the file.
-            if (!saved_) head.appending.store(1);
+            if (!saved_) head.appending = 1;
             saved_ = true;
-            add(i, stream, steps.keys.empty() || steps.keys[one ? 0 : i].lasts());
+            add(i, stream, steps.keys.empty() || steps.keys[turn].lasts());
             steps.ids[i] = i64(next_++);
         }
         publish();

@@ -30,7 +30,8 @@ struct Column {
 struct Steps {
     size_t count = 1;
     std::vector<Column> columns;
-    std::vector<StreamKey> keys;  // one for all steps, one each, or none for 0, 1, 2...
+    size_t loaded_from = 0, loaded_until = ~size_t(0);  // the steps that the columns hold
+    std::vector<StreamKey> keys;                        // they take turns; with none, the streams are 0, 1, 2...
     const u8* mask = nullptr;
     const double* priorities = nullptr;
     i64* ids = nullptr;
@@ -46,6 +47,8 @@ struct AppendCallbacks {
     virtual bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) = 0;
     // An append was cut short, so rows that were never published may carry good checksums.
     virtual void renew_salt() = 0;
+    // Has the columns hold the steps from this one on.
+    virtual void load(size_t step) = 0;
 };
 
 class Appender {
@@ -76,6 +79,9 @@ private:
     void recall(const Field& field, const Ref& ref, ChannelHistory& history);
     std::shared_ptr<StreamHistory> history(std::weak_ptr<StreamHistory>& kept_in);
     const u8* input(int field, size_t step, int buffer = 0);
+    const Column::Piece& piece(int field, size_t step) const {
+        return steps_->columns[field].pieces[step - steps_->loaded_from];
+    }
     bool flag(int field, size_t step);
     void link(u64 from, u32 distance);
     void write_links();
@@ -86,7 +92,7 @@ private:
     Streams* streams_ = nullptr;
     const Steps* steps_ = nullptr;
     TableView view_;
-    u64 next_ = 0, worst_ = 0, call_ = 0;
+    u64 next_ = 0, worst_ = 0, call_ = 0, part_ = 0;
     Counters counters_;
     bool saved_ = false;
 

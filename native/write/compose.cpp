@@ -23,7 +23,7 @@ const u8* Column::packed(const u8* start, const Field& field, Bytes& buffer) con
 }
 
 const u8* Appender::input(int field, size_t step, int buffer) {
-    return steps_->columns[field].at(step, view_.layout().fields[field], inputs_[buffer]);
+    return steps_->columns[field].at(step - steps_->loaded_from, view_.layout().fields[field], inputs_[buffer]);
 }
 
 bool Appender::flag(int field, size_t step) {
@@ -118,7 +118,7 @@ bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
     bool follows = true;
     u8* last_ref = stream.tail.data() + streams_->refs_offset() + layout.framed.size() * Ref::SIZE;
     for (const Channel& channel : layout.ragged) {
-        const Column::Piece& now = steps_->columns[channel.field].pieces[step];
+        const Column::Piece& now = piece(channel.field, step);
         Ref ref = Ref::from(last_ref, view_.tape(BLOBS).start());
         bool unchanged =
             stream.place.last >= i64(view_.first) && ref.size == now.size && ref.sum == checksum(1, now.data, now.size);
@@ -132,7 +132,7 @@ bool Appender::put_ragged(size_t step, Stream& stream, u8* row) {
         ref.put(row + layout.fields[channel.field].offset);
         counters_.ragged += now.size;
         if (channel.successor >= 0) {
-            const Column::Piece& next = steps_->columns[channel.successor].pieces[step];
+            const Column::Piece& next = piece(channel.successor, step);
             ref = blobs_.put(next.data, next.size);
             ref.put(row + layout.fields[channel.successor].offset);
             counters_.ragged += next.size;

@@ -12,8 +12,9 @@ u32 stamp(const TableView& view) { return view.table->store->flushes + 1; }
 }  // namespace
 
 void redo_update(const TableView& view) {
-    Head& head = view.table->head();
-    if (!head.updating || view.table->store->frozen) return;
+    if (!view.table->head().updating) return;
+    Head& head = view.table->head_to_change();
+    view.table->store->changes_expire = view.table->store->follows_heads();
     const size_t size = view.layout().version_size();
     Bytes record(REDO_HEADER + size);
     if (view.tape(REDO).holds(0, record.size())) view.tape(REDO).read(view.file(), 0, record.size(), record.data());
@@ -33,7 +34,7 @@ size_t update_state(const TableView& view, Reader& reader, const i64* ids, size_
     redo_update(view);
     const Layout& layout = view.layout();
     const size_t size = layout.version_size();
-    Head& head = view.table->head();
+    Head& head = view.table->head_to_change();
     Bytes record(REDO_HEADER + size), buffer;
     u8* const version = record.data() + REDO_HEADER;
     size_t dropped = 0;

@@ -107,7 +107,7 @@ void Streams::end(const StreamKey& key, bool cut) {
     const bool over = cut || !key.lasts();
     if (view.live(place.last)) {
         const u64 at = place.last * view.layout().width;
-        table_.head().touched = 1;
+        table_.head_to_change().touched = 1;
         if (place.open) hint_episode(view, place.episode, place.last);
         if (place.open && !cut) {
             view.put(ROWS, at + row::MARK, row::ENDED);

@@ -30,7 +30,8 @@ struct Stream {
     // The last step's small successors, then a `Ref` for each framed and each ragged channel.
     Bytes tail;
     std::weak_ptr<StreamHistory> history;
-    u64 call = 0;  // the last append that named it
+    u64 call = 0;      // the last append that named it
+    u64 saved_in = 0;  // the last part of an append that can put it back
 };
 
 class Streams {

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from stepwell import _native
@@ -58,6 +58,10 @@ class UsageError(StepwellError, ValueError):
     """A bad argument, or a call that the store's state doesn't allow."""
 
 
+class Gone(UsageError):
+    """The store was closed, or the table dropped. A handle that finds a successor goes on with that."""
+
+
 class BadIndex(StepwellError, IndexError):
     pass
 
@@ -69,8 +73,30 @@ class Missing(StepwellError, KeyError):
         return str(self.args[0])
 
 
-def damaged(path: str, what: str) -> Damaged:
+# For the read-only stores that are open, by path: tells whether a writer on another host has changed one.
+changed_elsewhere: dict[str, Callable[[], bool]] = {}
+
+
+def damaged(path: str, what: str) -> FileError:
+    if (has_changed := changed_elsewhere.get(path)) and has_changed():
+        return written_elsewhere(path)
     return Damaged(f"store {path!r} is damaged: {what}. `stepwell check --repair` keeps what is sound.", errno.EIO)
+
+
+def written_elsewhere(path: str) -> FileError:
+    return FileError(
+        f"store {path!r} is being written on another host, and has changed while it was read here. "
+        "Open it again, read it on that host, or read a snapshot of it.",
+        errno.EBUSY,
+    )
+
+
+def taken_over(path: str) -> FileError:
+    return FileError(
+        f"store {path!r} has been opened for writing on another host, so this process may no longer use it. What it "
+        "had flushed is in the store. One host at a time can write: give each job a store of its own.",
+        errno.EBUSY,
+    )
 
 
 def beyond_repair(path: str, what: str) -> Damaged:
@@ -85,7 +111,7 @@ def from_os(code: int | None, action: str, path: str) -> FileError:
     with contextlib.suppress(OSError):
         space = shutil.disk_usage(path)
         sizes = f" Its filesystem has {space.free:,} of {space.total:,} bytes free."
-    return StoreFull(f"can't {action} {path!r}: {reason}.{sizes} Make room and try again; nothing was lost.", code)
+    return StoreFull(f"can't {action} {path!r}: {reason}.{sizes} Make room and try again.", code)
 
 
 @contextlib.contextmanager
@@ -100,7 +126,7 @@ def os_errors(action: str, path: str) -> Iterator[None]:
 
 
 def closed(path: str) -> UsageError:
-    return UsageError(f"store {path!r} is closed. Open it again with stepwell.open.")
+    return Gone(f"store {path!r} is closed. Open it again with stepwell.open.")
 
 
 def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) -> StepwellError:
@@ -116,7 +142,7 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
         case "closed":
             return closed(path)
         case "dropped":
-            return UsageError(f"table {table!r} was dropped from store {path!r}.")
+            return Gone(f"table {table!r} was dropped from store {path!r}.")
         case "repeat":
             return UsageError(f"table {table!r}: row {number} repeats a stream. Use `extend` for steps of one stream.")
         case "streams":
@@ -129,8 +155,19 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
                 f"store {path!r} was called from a signal handler or a finalizer, in the middle of a change. "
                 "Only `flush` and `close` work there: set a flag, and make the call from your loop."
             )
-        case "frozen":
-            return UsageError(f"table {table!r}: its priorities need summing. Open {path!r} once with write access.")
+        case "taken over":
+            return taken_over(path)
+        case "overlay":
+            return UsageError(
+                f"store {path!r} is read-only here, and `ram` has no room to finish what its writer left undone. "
+                "Raise `ram`, or open the store once for writing."
+            )
+        case "no locks":
+            return FileError(
+                f"can't lock {path!r}: its filesystem has no file locks ({os.strerror(number)}). Put the store on the "
+                "node's own disk, or have Lustre mounted with `flock` or `localflock`, or NFS with `local_lock=all`.",
+                number,
+            )
     return StepwellError(f"store {path!r}: unexpected {kind} failure.")
 
 

@@ -7,6 +7,7 @@ import traceback
 
 from crashes import shim
 
+from stepwell._engine import hosts
 from stepwell._os import mounts, processes
 
 # The ways in which bytes reach the data file: `ram`, and the filesystem's type.
@@ -24,6 +25,8 @@ def reboot():
     """From now on this process and its children seem to run on another kernel."""
     boot = os.urandom(8).hex()
     processes.boot = lambda: boot
+    # The old kernel is gone, so there is no writer to watch for.
+    hosts.QUIET_SECONDS = 0.0
 
 
 def fork(job, *arguments):

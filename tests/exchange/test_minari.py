@@ -55,7 +55,7 @@ def test_what_minari_has_no_place_for_comes_back_too(store):
         step |= {"terminated": rng.random() < 0.1, "truncated": False, "state": rng.random(2), "who": {"name": "x"}}
         table.add(step | {"info": {"n": n}, "next_info": {"n": n + 1}}, stream=stream, priority=rng.random())
         if (chance := rng.random()) < 0.1:
-            (table.end_episode if chance < 0.05 else table._cut)(stream)
+            (table.end_episode if chance < 0.05 else table.cut)(stream)
     dataset = to_minari(table, "odd-v0")
     assert dataset.total_steps == 150 and dataset.total_episodes > len(table.episodes())
     copy = from_minari("odd-v0", store, "copy")

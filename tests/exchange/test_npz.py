@@ -39,7 +39,7 @@ def awkward_table(store, seed, steps=400):
             }
             table.add(step, stream=key, priority=rng.random())
             if (chance := rng.random()) < 0.06:
-                (table.end_episode if chance < 0.03 else table._cut)(key)
+                (table.end_episode if chance < 0.03 else table.cut)(key)
     return table
 
 

@@ -41,11 +41,12 @@ def test_batches_stay_right_while_the_ring_turns(store):
 
 
 def test_a_dropped_loader_ends_its_thread():
-    before = threading.active_count()
-    loader = Loader(int)
-    assert (next(loader), threading.active_count()) == (0, before + 1)
+    loader = Loader(threading.current_thread)
+    thread = next(loader)
+    assert thread is not threading.current_thread() and thread.is_alive()
     del loader
-    assert threading.active_count() == before
+    thread.join(timeout=60)
+    assert not thread.is_alive()
 
 
 @pytest.mark.parametrize(

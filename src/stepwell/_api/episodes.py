@@ -7,10 +7,15 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, overload
 
+import numpy as np
+
 from stepwell._api.handles import HasHandle, handle_of
+from stepwell._api.readable import wanted
 from stepwell._errors import Missing, UsageError
 from stepwell._pickles import pickled_as
-from stepwell._read.batch import Batch
+from stepwell._read.batch import Batch, only_row
+from stepwell._read.request import MAX_WINDOW
+from stepwell._schema import arguments
 from stepwell._tables import episodes
 from stepwell._tables.table_handle import TableHandle
 
@@ -51,7 +56,7 @@ class Episode:
             ) from None
         if not steps:
             return self._table.get([], fields=fields)
-        return self._table.get(id_at(self, steps.start), length=len(steps), fields=fields)
+        return _read(self._table, id_at(self, steps.start), len(steps), fields)
 
 
 def id_at(episode: Episode, index: int) -> int:
@@ -70,7 +75,13 @@ def pieces(episode: Episode, fields: Any, most: int) -> Iterator[Batch]:
     for done in range(0, len(episode), most):
         if done:
             id = episodes.walk(handle_of(table), id, most)
-        yield table.get(id, length=min(most, len(episode) - done), fields=fields)
+        yield _read(table, id, min(most, len(episode) - done), fields)
+
+
+def _read(table: _Table, id: int, length: int, fields: Any) -> Batch:
+    """Unlike a window, an episode is shown as it is, with no warning of jumps."""
+    length = arguments.whole(length, "length", 1, MAX_WINDOW)
+    return only_row(handle_of(table).get(np.array([id], np.int64), length, wanted(fields)))
 
 
 @pickled_as("Episodes")
@@ -98,7 +109,7 @@ class Episodes(Sequence[Episode]):
             raise IndexError(f"{handle_of(self._table).where} has {len(self):,} episodes, so none at index {index}.")
         index %= len(self)
         id = self._older[index] if index < len(self._older) else self._newer[index - len(self._older)]
-        return Episode(self._table, id)
+        return Episode(self._table, int(id))
 
     def __iter__(self) -> Iterator[Episode]:
         """Skips the episodes that are evicted along the way."""

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import collections
+import atexit
 import os
+import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
+from stepwell._api.devices import Mover, mover_to
 from stepwell._errors import UsageError
-from stepwell._read.batch import Batch, mapped
 from stepwell._schema import arguments
+from stepwell._tables import sharing
 
 Item = TypeVar("Item")
+_LOOK_AGAIN_SECONDS = 0.05
+# How long an exiting process waits for the draws in progress.
+_EXIT_SECONDS = 5.0
+_workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
 
 
 class Loader(Generic[Item]):
@@ -26,16 +31,18 @@ class Loader(Generic[Item]):
     Args:
         draw: Such as `lambda: table.sample(256)`.
         prefetch: How many results are kept ready.
-        device: Turns them into tensors on this torch device, through pinned memory for CUDA.
+        device: Turns them into tensors on this torch device. CUDA tensors are copied on a side stream, and are
+            safe to use on the stream that is current at `next()`.
     """
 
     def __init__(self, draw: Callable[[], Item], *, prefetch: int = 2, device: Any = None) -> None:
         if not callable(draw):
             raise UsageError(f"expected a function such as `lambda: table.sample(256)`, got {type(draw).__name__}.")
         prefetch = arguments.whole(prefetch, "prefetch", 1)
-        self._worker = _Worker(draw if device is None else _on_device(draw, device), prefetch)
+        self._worker = _Worker(draw, mover_to(device), prefetch)
         # The thread knows only the worker, so a loader that is dropped still stops it.
-        self._stop = weakref.finalize(self, self._worker.stop)
+        weakref.finalize(self, self._worker.stop)
+        self._worker.start()
 
     def __iter__(self) -> Loader[Item]:
         return self
@@ -51,82 +58,81 @@ class Loader(Generic[Item]):
 
     def close(self) -> None:
         """Waits for the draw in progress, and ends the iteration."""
-        self._stop()
+        self._worker.stop()
+        self._worker.join()
 
 
 class _Worker:
-    def __init__(self, draw: Callable[[], Any], prefetch: int) -> None:
-        self._draw, self._prefetch = draw, prefetch
-        self._ready: collections.deque[tuple[Any, BaseException | None]] = collections.deque()
-        self._changed = threading.Condition()
+    """Its queues need no lock of Python's, so any call may be interrupted, or cut into by a finalizer."""
+
+    def __init__(self, draw: Callable[[], Any], mover: Mover, prefetch: int) -> None:
+        self._draw, self._mover, self._prefetch = draw, mover, prefetch
+        self._ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = self._paused = False
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, name="stepwell-loader", daemon=True)
+
+    def start(self) -> None:
+        _workers.add(self)
         self._thread.start()
 
     def take(self) -> Any:
         if os.getpid() != self._pid:
             raise UsageError("a Loader's thread doesn't survive a fork. Make the Loader in the process that uses it.")
-        with self._changed:
-            if not self._ready:
+        while not self._stopped:
+            if self._ready.empty():
                 self._paused = False
-                self._changed.notify_all()
-            self._changed.wait_for(lambda: self._ready or self._stopped)
-            item, error = (None, StopIteration()) if self._stopped else self._ready.popleft()
-            self._changed.notify_all()
-        if error:
-            raise error
-        return item
+                self._ring()
+            try:
+                item, error = self._ready.get(timeout=_LOOK_AGAIN_SECONDS)
+            except queue.Empty:
+                continue
+            if self._stopped:
+                break
+            self._ring()
+            if error:
+                raise error
+            return self._mover.receive(item)
+        raise StopIteration
 
     def stop(self) -> None:
-        if os.getpid() != self._pid:
-            return
-        with self._changed:
-            self._stopped = True
-            self._changed.notify_all()
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
-        self._ready.clear()
+        """Waits for nothing."""
+        self._stopped = True
+        self._ring()
+
+    def join(self, timeout: float | None = None) -> None:
+        # A signal handler or a finalizer may have cut into a call whose lock the draw is waiting for.
+        can_wait = threading.current_thread() is not self._thread and not sharing.in_use_by_this_thread()
+        if can_wait and self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def _ring(self) -> None:
+        if self._doorbell.empty():
+            self._doorbell.put(None)
 
     def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(
-                    lambda: self._stopped or not (self._paused or len(self._ready) >= self._prefetch)
-                )
-                if self._stopped:
-                    return
-            self._deliver()
+        self._mover.start()
+        while not self._stopped:
+            if self._paused or self._ready.qsize() >= self._prefetch:
+                self._doorbell.get()
+            else:
+                self._deliver()
+        self._ready = queue.SimpleQueue()
 
     def _deliver(self) -> None:
         try:
-            result: tuple[Any, BaseException | None] = (self._draw(), None)
+            self._ready.put((self._mover.send(self._draw()), None))
         except BaseException as error:
-            result = (None, error)
-        with self._changed:
-            self._ready.append(result)
-            self._paused = result[1] is not None
-            self._changed.notify_all()
+            self._ready.put((None, error))
+            self._paused = True
 
 
-def _on_device(draw: Callable[[], Any], name: Any) -> Callable[[], Any]:
-    import torch
-
-    try:
-        device = torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise UsageError(f"device: torch can't use {name!r:.60}: {error}") from None
-
-    def move(value: Any) -> Any:
-        if isinstance(value, Batch):
-            return mapped(value, move)
-        if isinstance(value, dict):
-            return {key: move(part) for key, part in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(move, value))
-        if not isinstance(value, np.ndarray | torch.Tensor):
-            return value
-        tensor = torch.as_tensor(value)
-        return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(device)
-
-    return lambda: move(draw())
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is inside torch when the interpreter ends would abort the process."""
+    workers, deadline = list(_workers), time.monotonic() + _EXIT_SECONDS
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.join(max(0.0, deadline - time.monotonic()))

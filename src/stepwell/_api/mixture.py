@@ -15,7 +15,8 @@ from stepwell._errors import UsageError
 from stepwell._read.batch import Batch, anchors, check_origin
 from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
-from stepwell._tables.table_handle import TableHandle, mixture_reader
+from stepwell._schema.flags import flag
+from stepwell._tables.table_handle import TableHandle, is_outdated, mixture_reader
 
 
 class Mixture(Readable):
@@ -23,7 +24,8 @@ class Mixture(Readable):
 
     Args:
         tables: A list, or a mapping such as `store.tables`. They may be in different stores, and must agree
-            on the fields that are asked for. Importance weights correct for priorities within a table only.
+            on the fields that are asked for; floats come in the first table's dtype. Importance weights correct
+            for priorities within a table only.
         weights: One for each table; equal by default. A table with nothing to draw is skipped.
         exact: Fixes each table's share of a batch. A table with nothing to draw is then an error.
     """
@@ -36,7 +38,7 @@ class Mixture(Readable):
         self._tables = tuple(tables) if isinstance(tables, Iterable) else ()
         if not self._tables or not all(isinstance(table, Table) for table in self._tables):
             raise UsageError(f"a mixture needs a list of at least one table, got {tables!r:.80}.")
-        self._weights, self._exact = _clean_weights(weights, len(self._tables)), bool(exact)
+        self._weights, self._exact = _clean_weights(weights, len(self._tables)), flag(exact, "exact")
         self._handles = [handle_of(table) for table in self._tables]
         self._stores = {handle.store for handle in self._handles}
         self._origin = tuple(handle.uid for handle in self._handles)
@@ -53,9 +55,9 @@ class Mixture(Readable):
         parts = self._parts(batch)
         alpha = max((table.alpha for table in self._tables if table.alpha is not None), default=None)
         values = arguments.priorities(priorities, alpha, "the mixture")
-        if len(values) != len(batch.source):
-            raise UsageError(f"expected {len(batch.source)} priorities, one for each row, got {len(values)}.")
-        ids = np.asarray(anchors(batch))
+        ids = arguments.ids(anchors(batch), "the mixture").reshape(-1)
+        if len(values) != len(ids):
+            raise UsageError(f"expected {len(ids)} priorities, one for each row, got {len(values)}.")
         writes = []
         for table, rows in parts:
             if table.alpha is not None:
@@ -65,14 +67,14 @@ class Mixture(Readable):
 
     def update(self, batch: Batch, values: Step) -> int:
         """Writes back mutable fields for each step of its batch. Returns how many were evicted or padding."""
-        parts, shape = self._parts(batch), np.shape(batch.ids)
+        parts, all_ids = self._parts(batch), arguments.ids(batch.ids, "the mixture")
         cleaned: dict[object, dict[str, Array]] = {}
         writes = []
         for table, rows in parts:
             table.store.require_writable()
-            ids = table.issued(np.asarray(batch.ids)[rows]).reshape(-1)
+            ids = table.issued(all_ids.reshape(len(rows), -1)[rows]).reshape(-1)
             if (form := table.field_texts()) not in cleaned:
-                cleaned[form] = schema.clean_update(values, table.fields, shape, table.where)
+                cleaned[form] = schema.clean_update(values, table.fields, all_ids.shape, table.where)
             steps = np.repeat(rows, len(ids) // rows.sum())
             writes.append((table, ids, {name: column[steps] for name, column in cleaned[form].items()}))
         return sum(table.update(ids, columns) for table, ids, columns in writes)
@@ -82,12 +84,20 @@ class Mixture(Readable):
             store.require_open()
         return self._reader
 
+    def _successor(self, gone: BatchSource) -> BatchSource | None:
+        for handle in self._handles:
+            handle.span()
+        if is_outdated(self._reader, self._handles):
+            self._reader = mixture_reader(self._handles, self._weights, self._exact)
+        return None if self._reader is gone else self._reader
+
     def _parts(self, batch: Batch) -> list[tuple[TableHandle, Array]]:
         """Each table of the batch, and a mask of its rows."""
-        if not isinstance(batch, Batch) or batch.source is None or np.max(batch.source) >= len(self._tables):
+        has_sources = isinstance(batch, Batch) and batch.source is not None
+        source = arguments.ids(batch.source, "the mixture").reshape(-1) if has_sources else None
+        if source is None or source.max() >= len(self._tables):
             raise UsageError("expected a batch that this mixture drew: only that says which table each row is from.")
         check_origin(batch, self._origin, "this mixture")
-        source = np.asarray(batch.source)
         return [(self._handles[index], source == index) for index in np.unique(source).tolist()]
 
 

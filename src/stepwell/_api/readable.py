@@ -1,11 +1,13 @@
 """The reading calls that tables, mixtures and sharded tables share."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
+from stepwell._errors import Gone, UsageError
 from stepwell._read.batch import Batch
 from stepwell._read.request import MAX_BATCH, MAX_WINDOW, Wanted, Window
 from stepwell._schema import arguments, names
+from stepwell._schema.flags import flag
 
 Names = str | Sequence[str]
 
@@ -31,13 +33,16 @@ class Readable:
         An n-step window stops at its episode's end or newest step. `reward` is its discounted sum, `next_*`
         and the flags are its last step's, and other fields are its first step's.
         """
-        return self._source().transitions(
-            arguments.whole(batch_size, "batch_size", 1, MAX_BATCH),
-            arguments.whole(n_step, "n_step", 1),
-            arguments.real(gamma, "gamma", 1),
-            arguments.real(beta, "beta", 1),
-            None if fields is None else wanted(fields),
-        )
+        source, count = self._source(), arguments.whole(batch_size, "batch_size", 1, MAX_BATCH)
+        n_step, gamma = arguments.whole(n_step, "n_step", 1), arguments.real(gamma, "gamma", 1)
+        beta, fields = arguments.real(beta, "beta", 1), None if fields is None else wanted(fields)
+        while True:
+            try:
+                return source.transitions(count, n_step, gamma, beta, fields)
+            except Gone:
+                if (successor := self._successor(source)) is None:
+                    raise
+            source = successor
 
     def sample_sequences(
         self,
@@ -46,7 +51,7 @@ class Readable:
         *,
         burn_in: int = 0,
         stride: int = 1,
-        pad: bool = True,
+        pad: bool | Literal["edge"] = True,
         across_episodes: bool = False,
         first_only: Names = (),
         beta: float = 0.4,
@@ -55,23 +60,38 @@ class Readable:
         """Draws windows `[B, burn_in + length, ...]` of consecutive steps of one stream.
 
         A window's anchor, its first step after burn-in, lies at a multiple of `stride` in its episode. With
-        `pad`, missing burn-in and an ended episode's tail are zeros; without, only full windows are drawn.
-        `first_only` fields come back `[B, ...]`, for the first real step.
+        `pad`, missing burn-in and an ended episode's tail are zeros, and with `pad="edge"` they repeat the
+        nearest step; without, only full windows are drawn. `first_only` fields come back `[B, ...]`, for the
+        first real step.
         """
         source, count = self._source(), arguments.whole(batch_size, "batch_size", 1, MAX_BATCH)
+        if isinstance(pad, str) and pad != "edge":
+            raise UsageError(f"pad: expected True, False or 'edge', got {pad!r:.60}.")
         window = Window(
             arguments.whole(burn_in, "burn_in", 0, MAX_WINDOW),
             arguments.whole(length, "length", 1, MAX_WINDOW),
             arguments.whole(stride, "stride", 1),
-            bool(pad),
-            bool(across_episodes),
+            isinstance(pad, str) or flag(pad, "pad"),
+            flag(across_episodes, "across_episodes"),
+            edge=isinstance(pad, str),
         )
         first = names.as_names(first_only, "first_only")
-        return source.sequences(count, window, first, arguments.real(beta, "beta", 1), wanted(fields))
+        beta, fields = arguments.real(beta, "beta", 1), wanted(fields)
+        while True:
+            try:
+                return source.sequences(count, window, first, beta, fields)
+            except Gone:
+                if (successor := self._successor(source)) is None:
+                    raise
+            source = successor
 
     def _source(self) -> BatchSource:
         """Raises if it is closed."""
         raise NotImplementedError
+
+    def _successor(self, gone: BatchSource) -> BatchSource | None:
+        """Where a read goes on, if another table has taken the place of the one that it began with."""
+        return None
 
 
 def wanted(fields: Any) -> Wanted:

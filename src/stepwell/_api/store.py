@@ -12,6 +12,7 @@ from stepwell._api.table import Table
 from stepwell._errors import Missing, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import arguments, names, schema
+from stepwell._schema.flags import flag
 from stepwell._tables import checking, store_handle, usage
 from stepwell._tables.store_handle import Options, Size, StoreHandle
 from stepwell._tables.table_handle import TableHandle
@@ -40,8 +41,8 @@ def open(
         disk: The most that its files may take. By default the stored setting, else 90% of the free space.
         on_full: At `disk`, either "evict" the oldest steps of the largest table that has a capacity, or "error".
         resume: False refuses an existing store.
-        readonly: Refuses every call that would change it.
-        seed: Of its random draws.
+        readonly: Refuses every call that would change it, and leaves its files as they are.
+        seed: Of the random draws through this handle.
 
     Example:
         >>> with open(ram="64MB") as store:
@@ -50,10 +51,11 @@ def open(
     """
     if on_full not in ("evict", "error"):
         raise UsageError(f"on_full: expected 'evict' or 'error', got {on_full!r:.60}.")
+    resume, readonly = flag(resume, "resume"), flag(readonly, "readonly")
     if readonly and path is None:
         raise UsageError("a temporary store starts empty, so it can't be readonly. Give a path.")
     seed = None if seed is None else arguments.whole(seed, "seed", 0, 2**128)
-    options = Options(*store_handle.clean_budgets(ram, disk), resume=bool(resume), readonly=bool(readonly))
+    options = Options(*store_handle.clean_budgets(ram, disk), resume=resume, readonly=readonly)
     folder = None if path is None else arguments.path(path)
     return as_store(store_handle.open_store(folder, options, evict=on_full == "evict", seed=seed))
 
@@ -141,7 +143,7 @@ class Store:
 
         With `repair`, it keeps all that is sound, and each problem says what was lost.
         """
-        return checking.check(self._handle, repair)
+        return checking.check(self._handle, flag(repair, "repair"))
 
     def _table_by_uid(self, name: str, uid: int) -> Table:
         """Pickled tables name this method, so it keeps its name and its arguments."""

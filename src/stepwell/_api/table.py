@@ -8,7 +8,7 @@ from stepwell._api.readable import BatchSource, Names, Readable, wanted
 from stepwell._errors import Missing, NotEnoughData, UsageError
 from stepwell._read.batch import Batch, anchors, check_origin, only_row
 from stepwell._read.request import MAX_WINDOW
-from stepwell._schema import arguments, schema
+from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 from stepwell._tables import usage
@@ -94,25 +94,30 @@ class Table(Readable):
         keys = None if streams is None else arguments.streams(streams)
         mask = None if mask is None else arguments.mask(mask, self._handle.where)
         priorities = None if priorities is None else self._clean_priorities(priorities)
-        return self._handle.add_many(steps, keys, one_stream=False, mask=mask, priorities=priorities)
+        return self._handle.add_many(steps, keys, in_turns=False, mask=mask, priorities=priorities)
 
     def extend(self, steps: Step, *, stream: Any = 0, priorities: Any = None) -> Array:
         """Adds T consecutive steps of one stream, and returns their ids. Flags inside it end episodes."""
         priorities = None if priorities is None else self._clean_priorities(priorities)
-        return self._handle.add_many(
-            steps, [arguments.stream(stream)], one_stream=True, mask=None, priorities=priorities
-        )
+        return self._handle.add_many(steps, [arguments.stream(stream)], in_turns=True, mask=None, priorities=priorities)
 
     def end_episode(self, stream: Any = 0) -> None:
         """Finishes the stream's episode at its newest step, if it has one running."""
         self._handle.end(arguments.stream(stream), cut=False)
+
+    def cut(self, stream: Any = 0) -> None:
+        """Ends the stream's running episode without finishing it. Its next step starts a new stream and episode."""
+        handle = self._handle
+        if handle.notes is not None:
+            raise UsageError(f"{handle.where} belongs to a drop-in buffer, which ends its own episodes.")
+        handle.end(arguments.stream(stream), cut=True)
 
     def update(self, ids: Any, values: Step) -> int:
         """Writes back mutable fields, for ids of any shape. Returns how many ids were evicted or -1."""
         handle = self._handle
         handle.store.require_writable()
         ids = handle.issued(self._own(ids).ids if isinstance(ids, Batch) else ids)
-        return handle.update(ids.reshape(-1), schema.clean_update(values, handle.fields, ids.shape, handle.where))
+        return handle.update_converting(ids, values)
 
     def set_priorities(self, ids_or_batch: Any, priorities: Any) -> int:
         """Sets one non-negative priority for each id, or each row of a batch. Returns how many were evicted or -1."""
@@ -139,13 +144,14 @@ class Table(Readable):
 
         With `length`, reads the window that starts at each id, padded where its episode ends.
         """
-        reader, where = self._handle.reader(), self._handle.where
+        self._handle.store.require_open()
+        where = self._handle.where
         ids = arguments.ids(ids, where)
         if ids.ndim > 1:
             raise UsageError(f"{where}: expected an id or a flat list of them, got shape {ids.shape}.")
         length = None if length is None else arguments.whole(length, "length", 1, MAX_WINDOW)
         try:
-            batch = reader.get(ids.reshape(-1).copy(), length, wanted(fields))
+            batch = self._handle.get(ids.reshape(-1).copy(), length, wanted(fields), warn_of_jumps=True)
         except NotEnoughData:
             raise Missing(f"{where} has no steps yet.") from None
         return batch if ids.ndim else only_row(batch)
@@ -158,12 +164,12 @@ class Table(Readable):
         """`.steps`, `.episodes`, `.raw_bytes` and `.disk_bytes`."""
         return usage.of_table(self._handle)
 
-    def _cut(self, stream: Any) -> None:
-        """Ends the stream for good, without finishing its episode."""
-        self._handle.end(arguments.stream(stream), cut=True)
-
     def _source(self) -> BatchSource:
         return self._handle.reader()
+
+    def _successor(self, gone: BatchSource) -> BatchSource | None:
+        self._handle.span()
+        return None if (reader := self._handle.reader()) is gone else reader
 
     def _clean_priorities(self, priorities: Any) -> Array:
         return arguments.priorities(priorities, self._handle.alpha, self._handle.where)

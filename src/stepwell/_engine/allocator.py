@@ -1,5 +1,6 @@
 """Finds room for the next step inside the disk budget, by eviction if need be. All under the lock."""
 
+import itertools
 from collections.abc import Callable
 
 from stepwell._engine import reclaim
@@ -93,14 +94,11 @@ class Allocator:
     def _find(self, want: int, least: int, after: int) -> Piece | None:
         """A free piece of at least `least` bytes. Smaller ones would splinter the file."""
         space = self._store.catalog.space
-        limit = max(self._store.journal.data_limit(), space.length)
-        pieces = [piece for piece in space.free if piece[0] < space.used_length()]
-        pieces.append((space.used_length(), limit - space.used_length()))
-        fitting = [piece for piece in pieces if piece[1] >= max(least, GRAIN)]
-        if not fitting:
-            return None
-        offset, size = next((piece for piece in fitting[:-1] if piece[0] == after), fitting[0])
-        return offset, min(size, want)
+        least, used = max(least, GRAIN), space.used_length()
+        at_the_end = (used, max(self._store.journal.data_limit(), space.length) - used)
+        holes = itertools.chain(space.free_within(after, 1), space.free)
+        pieces = itertools.chain((hole for hole in holes if hole[0] < used), [at_the_end])
+        return next(((offset, min(size, want)) for offset, size in pieces if size >= least), None)
 
     def _squeeze(self, need: int, want: int, after: int) -> Piece | None:
         """The budget is reached: frees what is dead or unused, and evicts only if that is too little."""
@@ -123,10 +121,14 @@ class Allocator:
         """Frees evicted steps' space, and the tapes' unused ends if those come to `least_unused`."""
         trims = [self._trim(table, 0) for table in tables if table.native.span()[0] > table.entry.first]
         self._commit([trim for trim in trims if trim[1]])
-        shrinks = [reclaim.shrink(table, self._needed if table is self._table else table.head()) for table in tables]
+        shrinks = [reclaim.shrink(table, self._kept(table)) for table in tables]
         if sum(freed for _, freed in shrinks) >= least_unused:
             self._commit(shrinks)
         reclaim.settle(self._store)
+
+    def _kept(self, table: OpenTable) -> Checkpoint:
+        """The head up to which that table keeps its room."""
+        return self._needed if table is self._table else table.reserved or table.head()
 
     def _evict_some(self, victims: list[OpenTable]) -> None:
         victim = max(victims, key=lambda table: table.entry.size)

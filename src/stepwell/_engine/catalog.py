@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,6 +22,8 @@ from stepwell._engine.space import Extents, Space
 from stepwell._schema import names, schema
 
 NO_EXTENTS = Extents()
+# The note of a table that has taken another's place.
+LINEAGE = "lineage"
 
 
 class Checkpoint(NamedTuple):
@@ -73,6 +74,11 @@ class Entry:
         return sum(extents.size for extents in self.tapes.values())
 
     @property
+    def lineage(self) -> int:
+        """Its uid, or that of the first table whose place it has taken."""
+        return int((self.notes or {}).get(LINEAGE, self.uid))
+
+    @property
     def pinned(self) -> bool:
         """A table with notes loses steps only to its capacity, never to the disk budget."""
         return self.notes is not None
@@ -118,12 +124,11 @@ class Catalog:
         self.entries: dict[int, Entry] = {}  # by table id, in order of creation
         self.ids_by_name: dict[str, int] = {}
         self.id_count = 0
+        self._vacant: dict[int, None] = {}  # the ids below `id_count` that no table has
         self.space = Space()
 
     def free_id(self) -> int:
-        if len(self.entries) == self.id_count:
-            return self.id_count
-        return next(table_id for table_id in range(self.id_count) if table_id not in self.entries)
+        return next(reversed(self._vacant), self.id_count)
 
     def apply(self, record: Record) -> set[int]:
         """Returns the ids of the tables that changed. What doesn't make sense raises some built-in error."""
@@ -155,6 +160,8 @@ class Catalog:
         if table_id in self.entries or entry.name in self.ids_by_name or _number(table_id) >= _native.MAX_TABLES:
             raise ValueError("a table is there twice")
         self.entries[table_id], self.ids_by_name[entry.name] = entry, table_id
+        self._vacant |= dict.fromkeys(range(self.id_count, table_id))
+        self._vacant.pop(table_id, None)
         self.id_count = max(self.id_count, table_id + 1)
 
     def _set(self, table_id: int, values: dict[str, Any]) -> None:
@@ -167,7 +174,7 @@ class Catalog:
             raise ValueError("a table is there twice")
         entry = self.entries[table_id]
         del self.ids_by_name[entry.name]
-        entry.name, self.ids_by_name[name] = sys.intern(name), table_id
+        entry.name, self.ids_by_name[name] = _name(name), table_id
 
     def _seal(self, table_id: int, *seal: int) -> None:
         self.entries[table_id].seals.append(Seal(*map(_number, seal)))
@@ -182,6 +189,7 @@ class Catalog:
 
     def _drop(self, table_id: int) -> None:
         entry = self.entries.pop(table_id)
+        self._vacant[table_id] = None
         del self.ids_by_name[entry.name]
         self.space.pending += [piece for extents in entry.tapes.values() for piece in extents.pieces()]
 
@@ -210,13 +218,14 @@ def _real(value: Any) -> float:
 def _name(text: str) -> str:
     if not names.is_unicode(text):
         raise ValueError("a table's name isn't Unicode")
-    return sys.intern(text)
+    return text
 
 
 @functools.lru_cache(maxsize=16)
 def _schema(text: str) -> str:
+    """The cache also lets tables share one copy of the text."""
     schema.from_text(text)
-    return sys.intern(text)
+    return text
 
 
 def _sampler(saved: Any) -> Any:

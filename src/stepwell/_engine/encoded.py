@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from stepwell._engine import durability, reclaim, tables
-from stepwell._engine.catalog import Catalog, Checkpoint, random_number
+from stepwell._engine.catalog import Catalog, Checkpoint, Entry, Seal, random_number
 from stepwell._engine.engine import Engine
-from stepwell._engine.layout import Tape, layout_of
+from stepwell._engine.layout import EPISODE_SIZE, Tape, layout_of
 from stepwell._engine.open_table import OpenTable
-from stepwell._engine.space import Piece, round_up
+from stepwell._engine.space import GRAIN, Piece, round_up
 from stepwell._errors import StoreFull
 
 _CHUNK = 256 << 10
@@ -37,6 +37,18 @@ def describe(table: OpenTable) -> EncodedTable:
     entry.salts = entry.salted(head.next)
     plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
     return EncodedTable(entry.dump() | plain, tapes, table.store.catalog.settings.flushes + 1)
+
+
+def blank(like: OpenTable, fields: str, first: int, episode: int, notes: dict[str, Any]) -> EncodedTable:
+    """An empty table with those fields, whose first step and first episode will have these ids. Its bytes are zeros."""
+    entry = Entry(
+        like.entry.name, 0, like.entry.capacity, like.entry.alpha, fields, fields, first, episode, notes=notes
+    )
+    entry.flushed = Checkpoint(first, episodes=episode, top_priority=like.head().top_priority, summed=first)
+    entry.salts, entry.seals = entry.salted(0), [Seal(first, first, 0)]
+    layout = layout_of(fields, entry.alpha)
+    starts = {tape: layout.address(tape, first) for tape in layout.by_id} | {Tape.EPISODES: episode * EPISODE_SIZE}
+    return EncodedTable(entry.dump(), [(tape, start // GRAIN * GRAIN, GRAIN) for tape, start in starts.items()], 0)
 
 
 def read(table: OpenTable, description: EncodedTable) -> Iterator[bytes]:

@@ -9,12 +9,11 @@ import struct
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from stepwell import _native
 from stepwell._engine.waiting import POLL_SECONDS, check_wait
 from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
-from stepwell._os import mounts
 from stepwell._os.atomic import sync_folder
 
 VERSION = 1
@@ -27,23 +26,20 @@ _MAGIC = b"STEPWELL"
 _HEADER = struct.Struct("<8sI16s")
 # Where the heads file names the process that is opening or closing the store.
 _GATE_PID = 15 * 8
-# Preallocation makes a write through a mapping safe on these. Elsewhere a full disk would be SIGBUS.
-_RESERVING = {"ext4", "xfs", "tmpfs", "overlay"}
 
 
 class Files:
     """The open descriptors. `path` is the folder, also of a temporary store's nameless files."""
 
-    def __init__(self, path: str, temporary: bool = False) -> None:
-        self.path, self.temporary = path, temporary
-        self.fds: list[int] = []
+    def __init__(self, path: str, temporary: bool = False, readonly: bool = False) -> None:
+        self.path, self.temporary, self.readonly = path, temporary, readonly
+        self.fds: list[int] = []  # -1 for a file that a read-only store lacks
         self.uuid = b""
-        self.frozen = False  # open for reading only, because the system allows no more
         self.salvaged = False
         self._made: list[str] = []
 
     # Byte-range locks live on a file that is never mapped: a child's inherited mapping would keep them alive.
-    locks = property(lambda self: self._fd(0))
+    locks = property(lambda self: self._fd(0) if self._fd(0) >= 0 else self.data)
     heads = property(lambda self: self._fd(2))
     data = property(lambda self: self._fd(3))
 
@@ -53,22 +49,21 @@ class Files:
     def _fd(self, index: int) -> int:
         return self.fds[index] if index < len(self.fds) else -1
 
-    @contextlib.contextmanager
-    def opening(self, create: bool, resume: bool, salvage: bool, start: Callable[[], None]) -> Iterator[None]:
-        """Opens or creates the files, and holds the gate. `start` writes a new store's first catalog."""
-        try:
-            with os_errors("open", self.path):
-                self._open_first(create)
-            with self.gate():
-                with os_errors("open", self.path):
-                    self._open_rest(create, resume, salvage, start)
-                yield
-        except BaseException:
-            self.abandon()
-            raise
+    def open(self, resume: bool, salvage: bool, start: Callable[[], None]) -> None:
+        """Opens or creates the files, and takes the gate. `start` writes a new store's first catalog.
+
+        The caller goes on to `keep` them or to `abandon` them.
+        """
+        with os_errors("open", self.path):
+            self._open_first()
+        self.take_gate()
+        with os_errors("open", self.path):
+            self._open_rest(resume, salvage, start)
+
+    def keep(self) -> None:
         self._made = []
 
-    def _open_first(self, create: bool) -> None:
+    def _open_first(self) -> None:
         if self.fds:
             return
         if self.temporary:
@@ -77,16 +72,10 @@ class Files:
                     self.fds.append(os.dup(file.fileno()))
             return
         if not os.path.exists(self._name(DATA)):
-            self._prepare_folder(create)
-        try:
-            self._open(CATALOGS[0], os.O_RDWR | os.O_CREAT)
-        except OSError as error:
-            if create or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-                raise
-            self.frozen = True
-            self._open(CATALOGS[0], os.O_RDONLY)
+            self._prepare_folder()
+        self._open_existing(CATALOGS[0])
 
-    def _prepare_folder(self, create: bool) -> None:
+    def _prepare_folder(self) -> None:
         names = set(os.listdir(self.path)) if os.path.lexists(self.path) else set()
         if DATA in names:
             return
@@ -95,7 +84,7 @@ class Files:
                 f"{self.path!r} holds no store, but other files, such as {foreign[0]!r}. Use a new or empty folder.",
                 errno.ENOTEMPTY,
             )
-        if not create and not names & set(_NAMES):
+        if self.readonly and not names & set(_NAMES):
             raise NotFound(f"there is no store at {self.path!r}.", errno.ENOENT)
         folder = self.path
         while not os.path.lexists(folder):
@@ -103,11 +92,11 @@ class Files:
             folder = os.path.dirname(folder)
         os.makedirs(self.path, exist_ok=True)
 
-    def _open_rest(self, create: bool, resume: bool, salvage: bool, start: Callable[[], None]) -> None:
+    def _open_rest(self, resume: bool, salvage: bool, start: Callable[[], None]) -> None:
         if self.temporary:
             return self._read_header(salvage) if self.size(self.data) else self._write_store(start)
         if not os.path.exists(self._name(DATA)):
-            return self._create(create, start)
+            return self._create(start)
         self._made = []
         if not resume:
             raise AlreadyExists(
@@ -115,13 +104,13 @@ class Files:
                 errno.EEXIST,
             )
         for name in _NAMES[1:]:
-            self._open(name, os.O_RDONLY if self.frozen else os.O_RDWR | os.O_CREAT)
+            self._open_existing(name)
         self._read_header(salvage)
 
-    def _create(self, allowed: bool, start: Callable[[], None]) -> None:
+    def _create(self, start: Callable[[], None]) -> None:
         if self.size(self.locks) and not os.path.exists(self._name(_UNFINISHED)):
             raise beyond_repair(self.path, f"{DATA} is missing")
-        if not allowed or not os.fstat(self.locks).st_nlink:
+        if self.readonly or not os.fstat(self.locks).st_nlink:
             raise NotFound(f"there is no store at {self.path!r}.", errno.ENOENT)
         self._made[:0] = map(self._name, (DATA, *_NAMES[:3], _UNFINISHED))
         for name in (CATALOGS[1], HEADS, _UNFINISHED):
@@ -131,6 +120,9 @@ class Files:
         self.sync(self.data)
         sync_folder(self.path)
         os.rename(self._name(_UNFINISHED), self._name(DATA))
+        # On WSL's Windows drives, a descriptor doesn't follow its file through a rename.
+        self._open(DATA, os.O_RDWR)
+        os.close(self.fds.pop(3))
         sync_folder(self.path)
         sync_folder(os.path.dirname(self.path))
 
@@ -160,22 +152,20 @@ class Files:
             self._write_header()
             self.salvaged = True
 
-    @contextlib.contextmanager
-    def gate(self) -> Iterator[None]:
-        """Lets one process at a time open or close the store."""
+    def take_gate(self) -> None:
+        """Lets one process at a time open or close the store for writing. Closing the files also releases it."""
         times = 0
-        while not _native.try_gate(self.locks, not self.frozen):
+        while self.locks >= 0 and not _native.try_gate(self.locks, not self.readonly, os.fsencode(self.path)):
             times += 1
             time.sleep(POLL_SECONDS if times > 50 else POLL_SECONDS / 50)
             check_wait(self.path, self._gate_pid(), times - 50)
-        try:
-            yield
-        finally:
-            if self.fds:
-                _native.release_gate(self.locks)
+
+    def release_gate(self) -> None:
+        if self.fds:
+            _native.release_gate(self.locks)
 
     def sign_gate(self) -> None:
-        if not self.frozen:
+        if not self.readonly:
             self.write(self.heads, _GATE_PID, os.getpid().to_bytes(8, "little"))
 
     def _gate_pid(self) -> int:
@@ -205,9 +195,6 @@ class Files:
             ) from error
         return files
 
-    def reserves(self) -> bool:
-        return mounts.filesystem(self.path) in _RESERVING
-
     def allocate(self, offset: int, size: int, reserve: bool) -> None:
         with os_errors(f"allocate {size:,} more bytes for store", self.path):
             if reserve:
@@ -217,7 +204,7 @@ class Files:
 
     def read(self, fd: int, offset: int, size: int) -> bytes:
         with os_errors("read store", self.path):
-            return os.pread(fd, size, offset)
+            return os.pread(fd, size, offset) if fd >= 0 else b""
 
     def write(self, fd: int, offset: int, data: bytes | memoryview) -> None:
         with os_errors(f"write {len(data):,} bytes to store", self.path):
@@ -226,19 +213,19 @@ class Files:
                 done += os.pwrite(fd, memoryview(data)[done:], offset + done)
 
     def sync(self, fd: int) -> None:
-        if not self.temporary and not self.frozen:
+        if not self.temporary and not self.readonly:
             with os_errors("sync store", self.path):
                 getattr(os, "fdatasync", os.fsync)(fd)
 
     def size(self, fd: int) -> int:
-        return os.fstat(fd).st_size
+        return os.fstat(fd).st_size if fd >= 0 else 0
 
     def identity(self) -> tuple[int, int]:
         facts = os.fstat(self.data)
         return facts.st_dev, facts.st_ino
 
     def disk_bytes(self) -> int:
-        return sum(os.fstat(fd).st_blocks * 512 for fd in self.fds)
+        return sum(os.fstat(fd).st_blocks * 512 for fd in self.fds if fd >= 0)
 
     def close(self) -> None:
         while self.fds:
@@ -250,6 +237,9 @@ class Files:
         for path in self._made:
             with contextlib.suppress(OSError):
                 (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+        self._made = []
+        # A forked child may share these descriptors, and would keep the gate shut.
+        self.release_gate()
         self.close()
 
     def _name(self, name: str) -> str:
@@ -257,6 +247,15 @@ class Files:
 
     def _open(self, name: str, flags: int) -> None:
         self.fds.append(os.open(self._name(name), flags, 0o666))
+
+    def _open_existing(self, name: str) -> None:
+        """A writer makes a file that is missing. A reader does without it."""
+        if not self.readonly:
+            self._open(name, os.O_RDWR | os.O_CREAT)
+        elif os.path.exists(self._name(name)):
+            self._open(name, os.O_RDONLY)
+        else:
+            self.fds.append(-1)
 
 
 def _open_at_once(path: str, flags: int) -> int:

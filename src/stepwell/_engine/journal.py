@@ -11,7 +11,7 @@ from stepwell._engine.catalog import Catalog
 from stepwell._engine.files import PAGE, Files
 from stepwell._engine.records import HEADROOM, Position, Record
 from stepwell._engine.space import round_up
-from stepwell._errors import StoreFull, beyond_repair, damaged
+from stepwell._errors import StoreFull, beyond_repair, damaged, taken_over
 
 _ALL_ONES = 2**64 - 1
 _NONSENSE = (ValueError, TypeError, LookupError, OverflowError, AttributeError, RecursionError, zlib.error)
@@ -30,6 +30,7 @@ class Word(enum.IntEnum):
     FILE = 8  # the data file that they belong to
     SYNC_FAILED = 9  # of the data file
     KEPT = 10  # the journal may be durable up to here, so the next record begins on a page of its own
+    ROLLBACKS = 11  # counts the times that steps were taken back, because the filesystem had dropped them
 
 
 def write_first_generation(files: Files, catalog: Catalog) -> None:
@@ -53,6 +54,7 @@ class Journal:
         self.at = Position()
         # False while records are being applied: an interrupt or a fork then leaves the catalog half made.
         self._whole = False
+        self.is_fenced = False  # another host's catalog would be noticed
 
     def refresh(self) -> None:
         word = self._session.get(Word.JOURNAL)
@@ -68,17 +70,23 @@ class Journal:
             raise damaged(self._files.path, "its catalog ends too soon")
         self._publish_locally(table_ids)
 
-    def load_newest(self) -> bool:
-        """For a store's only user: goes by the files, since the heads may be from before a crash.
+    def load_newest(self, up_to: int | None = None) -> bool:
+        """Goes by the files, since the heads may be from before a crash; or by a live writer's end of the journal.
 
         Returns False if records that were known to be durable are gone.
         """
+        self._whole = False
+        if up_to is not None:
+            generation, end = divmod(up_to, 2**32)
+            self.catalog, self.at = self._load(generation % 2, end)
+            return self.at.word == up_to
+        # These come first, because a writer on another host may move them on.
+        durable, inverse = self._stored_word(Word.DURABLE), self._stored_word(Word.DURABLE_INVERSE)
         starts = [start for index in (0, 1) if (start := records.beginning(self._files, index))]
         for start in sorted(starts, key=lambda start: -start.generation):
             self.catalog, self.at = self._load(start.generation % 2, None)
             if self.at.start:
                 break
-        durable, inverse = self._stored_word(Word.DURABLE), self._stored_word(Word.DURABLE_INVERSE)
         if not self.at.start:
             raise beyond_repair(self._files.path, "it has no catalog")
         return durable ^ inverse != _ALL_ONES or durable <= self.at.word
@@ -91,6 +99,14 @@ class Journal:
         self._session.set(Word.KEPT, self.at.word)
         self._publish_locally(None)
 
+    def tell_tables(self, table_ids: set[int] | None) -> None:
+        self._changed(table_ids)
+
+    def mark_caught_up(self, word: int) -> None:
+        """Until the heads file shows another end of the journal than `word`."""
+        self._whole = True
+        self._session.caught_up(word, self.catalog.settings.flushes % (2**32 - 1))
+
     def renew(self) -> None:
         """After a crash: records that outlived an earlier, lost one must never follow its replacement."""
         # The generation that is about to be overwritten may be the only durable one.
@@ -100,7 +116,7 @@ class Journal:
     def commit(self, *operations: object, sync: bool = False, urgent: bool = False) -> None:
         """An `urgent` record frees or saves something, so it may use up the headroom."""
         record: Record = list(operations)
-        at = self.at if self._files.frozen else self._append(record, sync, urgent)
+        at = self._append(record, sync, urgent)
         self._whole = False
         if any(operation[0] in ("keep", "drop") for operation in record):
             self._session.set(Word.FREES, (self._session.get(Word.FREES) + 1) & _ALL_ONES)
@@ -108,6 +124,8 @@ class Journal:
         if sync:
             self._note_durable()
         self._publish_locally(self.catalog.apply(record))
+        if sync:
+            self.require_own()
 
     def sync(self) -> None:
         if self._session.get(Word.UNSURE):
@@ -117,11 +135,27 @@ class Journal:
         self._files.sync(self._files.catalog(self.at.generation))
         self._session.set(Word.UNSURE, 0)
         self._note_durable()
+        self.require_own()
 
     def is_durable(self) -> bool:
         return self._session.get(Word.DURABLE) == self.at.word and not self._session.get(Word.UNSURE)
 
+    def require_own(self) -> None:
+        """Refuses to go on once another host has begun a generation of the catalog."""
+        if not self.is_fenced:
+            return
+        # A compaction that was cut short here leaves the start of the next generation too.
+        newest = self.at.generation + self._session.get(Word.UNSURE)
+        for index in (0, 1):
+            _native.revalidate(self._files.catalog(index))
+            if (start := records.first_header(self._files, index)) and (
+                start.generation > newest or (start.generation == self.at.generation and start.nonce != self.at.nonce)
+            ):
+                self._session.taken_over = True
+                raise taken_over(self._files.path)
+
     def compact(self) -> None:
+        self.require_own()
         data, at = records.encode_generation(self.at.generation + 1, self.catalog.dump())
         self._extend(len(data))
         self._session.set(Word.UNSURE, 1)
@@ -214,9 +248,8 @@ class Journal:
         return at, table_ids
 
     def _publish_locally(self, table_ids: set[int] | None) -> None:
-        self._changed(table_ids)
-        self._whole = True
-        self._session.caught_up(self.at.word, self.catalog.settings.flushes % (2**32 - 1))
+        self.tell_tables(table_ids)
+        self.mark_caught_up(self.at.word)
 
     def _note_durable(self) -> None:
         self._session.set(Word.KEPT, self.at.word)

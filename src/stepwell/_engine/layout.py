@@ -126,6 +126,8 @@ class Layout:
         framed = (name for name, kind in self._kinds.items() if kind == _Kind.FRAMED)
         needs = [_native.codec_needs(self._codecs[name], sizes[name]) for name in framed]
         self._codec_bytes = max((need.working for need in needs), default=0)
+        # The most that a step with no ragged value puts on the blob tape.
+        self.most_blob_bytes = self.carry_size + sum(need.worst_case for need in needs)
         # How far back on the blob tape each stream should still be able to refer.
         self.stream_reach = _native.MAX_CHUNK + max((need.reach for need in needs), default=0)
 

@@ -21,13 +21,18 @@ BACK, T, EPISODE, FLAGS, LINK = range(5)
 class OpenTable:
     """Apart from `native` and `layout`, it is for use under the lock."""
 
-    __slots__ = ("entry", "layout", "native", "sampling", "store", "table_id", "where", "why_pinned")
+    __slots__ = (
+        *("entry", "is_retired", "layout", "native", "reserved", "sampling", "store", "table_id"),
+        *("warned_of_jump", "where", "why_pinned"),
+    )
 
     def __init__(self, store: OpenStore, table_id: int, entry: Entry) -> None:
         self.store, self.table_id, self.entry = store, table_id, entry
         self.where = f"table {entry.name!r}"
         self.layout = layout_of(entry.fields, entry.alpha)
-        self.native = _native.NativeTable(store.session, table_id, entry.name, self.layout.native)
+        self.native = _native.NativeTable(store.session, table_id, self.layout.native)
+        self.is_retired = self.warned_of_jump = False
+        self.reserved: Checkpoint | None = None  # its tapes keep their room up to this head
         self.sampling: Any = None  # what the sampling layer keeps about this table
         self.why_pinned = "the table is pinned"  # for the error at a full disk budget
         self._check_entry()
@@ -48,6 +53,9 @@ class OpenTable:
     def follow(self, entry: Entry, recovering: bool = False) -> None:
         """Takes on what the catalog now says."""
         self.entry = entry
+        # A draft goes by the name that it is to have.
+        if entry.owner is None:
+            self.where = f"table {entry.name!r}"
         if (layout := layout_of(entry.fields, entry.alpha)) is not self.layout:
             self.native.define(layout.native)
             self.layout = layout
@@ -60,7 +68,13 @@ class OpenTable:
             blob_floor=entry.seals[-1].blob,
             crashed=2**63 if recovering else entry.crashed,
             salts=entry.salts,
+            name=entry.name,
         )
+
+    def retire(self) -> None:
+        """The table has been dropped, or its store closed."""
+        self.is_retired, self.sampling = True, None
+        self.native.retire()
 
     @property
     def redo_size(self) -> int:

@@ -1,17 +1,19 @@
 """Opens and closes a store, alone or beside other processes."""
 
-import errno
+import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from stepwell._engine import durability, reclaim
+from stepwell._engine import durability, hosts, reclaim, recovery
 from stepwell._engine.catalog import Catalog
 from stepwell._engine.engine import Engine
 from stepwell._engine.files import PAGE, Files
 from stepwell._engine.journal import Word, heads_size, write_first_generation
 from stepwell._engine.ram_budget import default_ram
-from stepwell._errors import FileError, UsageError, damaged, os_errors
+from stepwell._errors import StoreFull, UsageError, damaged, os_errors
+from stepwell._os.guards import Finally
 
 MIN_DISK = 250_000
 
@@ -25,36 +27,51 @@ class Options:
     salvage: bool = False  # makes do with files that are cut short, for a repair
 
 
-def open_engine(files: Files, options: Options) -> tuple[Engine, int]:
-    """Returns the engine, and how many processes have opened the store since it was last unused."""
-    with files.opening(not options.readonly, options.resume, options.salvage, lambda: _start(files, options)):
-        if (size := files.size(files.heads)) < PAGE and not files.frozen:
+def open_engine(files: Files, options: Options, keep: Callable[[Engine, int], None]) -> None:
+    """Gives `keep` the engine, and a number that no other process of this run has had. If that fails, it closes."""
+    undoing: list[Callable[[], None]] = [files.abandon]
+
+    def undo() -> None:
+        for step in undoing:
+            step()
+
+    with Finally(undo):
+        files.open(options.resume, options.salvage, lambda: _start(files, options))
+        if (size := files.size(files.heads)) < PAGE and not files.readonly:
             files.write(files.heads, size, bytes(PAGE - size))
         engine = Engine(files, options.ram or default_ram())
-        try:
-            files.sign_gate()
-            if files.frozen or engine.session.alone():
-                _take_over(engine, options)
-            elif engine.session.get(Word.BOOT) != durability.identity(files)[0]:
-                raise FileError(
-                    f"store {files.path!r} is open on another host. One host at a time can use a store.", errno.EBUSY
-                )
-            if not options.readonly:
-                begin_writing(engine, options.disk)
-            with engine.locked:
-                ticket = engine.session.get(Word.TICKETS)
-                engine.session.set(Word.TICKETS, ticket + 1)
-        except BaseException:
-            engine.session.close()
-            raise
-    return engine, ticket
+        undoing.insert(0, engine.close)
+        if not engine.session.alone() and engine.session.get(Word.BOOT) != hosts.identity(files)[0]:
+            raise hosts.in_use_elsewhere(files.path)
+        ticket = _join_as_reader(engine) if files.readonly else _join_as_writer(engine, options)
+        files.keep()
+        files.release_gate()
+        keep(engine, ticket)
+        undoing.clear()
+
+
+def _join_as_reader(engine: Engine) -> int:
+    with engine.locked:
+        return engine.session.user() - 1
+
+
+def _join_as_writer(engine: Engine, options: Options) -> int:
+    if engine.session.alone():
+        _take_over(engine, options)
+    else:
+        engine.files.sign_gate()
+    if not engine.files.temporary:
+        engine.take_lease()
+    begin_writing(engine, options.disk)
+    with engine.locked:
+        ticket = engine.session.get(Word.TICKETS)
+        engine.session.set(Word.TICKETS, ticket + 1)
+    return ticket
 
 
 def begin_writing(engine: Engine, disk: int | None) -> None:
     """Nothing may be written until the catalog durably says that something may have been."""
     with engine.changing:
-        if engine.files.frozen:
-            raise FileError(f"can't write to store {engine.files.path!r}: {os.strerror(errno.EACCES)}.", errno.EACCES)
         settings = engine.catalog.settings
         if disk and disk < settings.disk:
             _check_disk(engine, disk)
@@ -63,19 +80,24 @@ def begin_writing(engine: Engine, disk: int | None) -> None:
         engine.journal.commit(["store", values], sync=True, urgent=True)
 
 
-def close_engine(engine: Engine) -> None:
-    """The last user to leave marks the store as whole, if it is allowed to write."""
-    try:
-        if not engine.files.frozen and not engine.files.temporary:
-            engine.session.part_from_children()
-            with engine.files.gate():
-                engine.files.sign_gate()
-                if engine.session.alone():
-                    durability.flush(engine, closing=True)
-                # Leaving inside the gate: of two that close at once, the second then finds itself alone.
-                engine.close()
-    finally:
-        engine.close()
+def leave(engine: Engine) -> None:
+    """Comes before `engine.close`. It flushes, and the last writer to leave marks the store as whole.
+
+    It keeps the gate: of two that close at once, the second then finds itself alone.
+    """
+    files, session = engine.files, engine.session
+    if files.readonly or files.temporary or session.taken_over:
+        return
+    # A step that another thread added after the last flush would be lost.
+    session.shut_others_out()
+    with contextlib.suppress(StoreFull), engine.changing:
+        reclaim.return_all_blocks(engine)
+    durability.flush(engine)
+    session.part_from_children()
+    files.take_gate()
+    files.sign_gate()
+    if session.alone():
+        durability.flush(engine, closing=True)
 
 
 def _start(files: Files, options: Options) -> None:
@@ -85,9 +107,18 @@ def _start(files: Files, options: Options) -> None:
 
 
 def _take_over(engine: Engine, options: Options) -> None:
-    """Nobody else has the store open, so nothing in the heads file can be taken on trust."""
+    """No other writer on this host has the store open, so nothing in the heads file can be taken on trust."""
     files, journal, session = engine.files, engine.journal, engine.session
-    if not journal.load_newest():
+    host, file = hosts.identity(files)
+    moved = session.get(Word.BOOT) not in (0, host)
+    whole = journal.load_newest()
+    may_be_in_use = moved and (journal.catalog.settings.dirty or not whole) and hosts.changed_lately(files)
+    if may_be_in_use:
+        if hosts.keep_changing(files):
+            raise hosts.in_use_elsewhere(files.path)
+        whole = journal.load_newest()
+    files.sign_gate()
+    if not whole:
         problem = "its catalog has lost its newest records"
         if not options.salvage:
             raise damaged(files.path, problem)
@@ -95,48 +126,52 @@ def _take_over(engine: Engine, options: Options) -> None:
         journal.catalog.settings.dirty = True
     if files.salvaged:
         engine.salvaged.append("its header was rewritten")
-    _check_length(engine, options)
-    if session.get(Word.BOOT) != durability.identity(files)[0]:
-        session.set(Word.SYNC_FAILED, 0)
+    engine.salvaged += engine.check_length(options.salvage)
+    _fill_holes(engine)
     in_step = session.get(Word.JOURNAL) == journal.at.word
-    if (size := files.size(files.heads)) < heads_size(journal.catalog.id_count) and not files.frozen:
-        files.write(files.heads, size, bytes(heads_size(journal.catalog.id_count) - size))
+    if not in_step or session.get(Word.BOOT) != host:
+        session.set(Word.FILE, 0)
+    if session.get(Word.BOOT) != host:
+        _claim_heads(engine, host)
     journal.adopt()
     with engine.changing:
-        if not (journal.catalog.settings.dirty and in_step and durability.heads_survived(engine)):
+        dirty = journal.catalog.settings.dirty
+        if not (dirty and recovery.heads_survived(engine, engine.table)):
             session.set(Word.FILE, 0)
-            if not files.frozen and (journal.catalog.settings.dirty or (journal.at.flaws and not in_step)):
+            if dirty or moved or (journal.at.flaws and not in_step):
                 journal.renew()
-            if journal.catalog.settings.dirty:
+            if may_be_in_use:
+                hosts.outlast_lease()
+            if dirty:
                 durability.recover(engine)
             else:
-                for table_id, entry in journal.catalog.entries.items():
-                    session.restore(table_id, entry.flushed)
+                recovery.restore_flushed(engine)
         engine.forget_open_tables()
         session.set(Word.TICKETS, 0)
-        for word, value in zip((Word.BOOT, Word.FILE), durability.identity(files), strict=True):
-            session.set(word, value)
+        session.set(Word.FILE, file)
 
 
-def _check_length(engine: Engine, options: Options) -> None:
-    """A mapped page past the file's end, or in a hole of a full disk, would be SIGBUS."""
+def _claim_heads(engine: Engine, host: int) -> None:
+    """Other hosts must see at once whose they are, which a write through the mapping doesn't promise."""
+    files = engine.files
+    engine.session.set(Word.SYNC_FAILED, 0)
+    engine.session.set(Word.BOOT, host)
+    files.write(files.heads, 8 * Word.BOOT, host.to_bytes(8, "little"))
+    if not engine.is_local:
+        files.sync(files.heads)
+
+
+def _fill_holes(engine: Engine) -> None:
+    """A mapped page past a file's end, or in a hole of a full disk, would be SIGBUS."""
     files, catalog = engine.files, engine.catalog
-    size, length = files.size(files.data), catalog.space.length
-    if length > catalog.settings.disk:
-        raise damaged(files.path, "its catalog names more space than its budget")
-    if size < catalog.settings.length:
-        problem = f"its data file has {size:,} bytes, not {catalog.settings.length:,}"
-        if not options.salvage:
-            raise damaged(files.path, problem)
-        engine.salvaged.append(problem)
-    if files.frozen:
-        return engine.budget.limit_mapping(size)
-    if size < length:
+    if (size := files.size(files.heads)) < heads_size(catalog.id_count):
+        files.write(files.heads, size, bytes(heads_size(catalog.id_count) - size))
+    length = catalog.space.length
+    if files.size(files.data) < length:
         with os_errors("extend store", files.path):
             os.ftruncate(files.data, length)
     # A power loss, or a sparse copy such as `cp` makes, leaves holes where blocks were reserved.
-    familiar = (engine.session.get(Word.BOOT), engine.session.get(Word.FILE)) == durability.identity(files)
-    if engine.reserves and (not familiar or os.fstat(files.data).st_blocks * 512 < length):
+    if engine.reserves and (not recovery.heads_are_ours(engine) or os.fstat(files.data).st_blocks * 512 < length):
         for piece in catalog.space.taken():
             files.allocate(*piece, reserve=True)
 
@@ -144,7 +179,7 @@ def _check_length(engine: Engine, options: Options) -> None:
 def _check_disk(engine: Engine, disk: int) -> None:
     """Makes sure that the store fits a smaller budget. Only its sole user can shorten the file."""
     reclaim.settle(engine)
-    space, alone = engine.catalog.space, engine.session.alone() and not engine.shared
+    space, alone = engine.catalog.space, engine.session.alone() and not (engine.shared or engine.session.has_readers())
     length = space.used_length() if alone else max(space.length, engine.files.size(engine.files.data))
     if (short := length - engine.journal.data_limit(disk)) > 0:
         raise UsageError(

@@ -1,5 +1,7 @@
 """Shares out `ram`. What the catalog, scratch space and window indexes don't take is mapped."""
 
+import os
+
 from stepwell import _native
 from stepwell._errors import UsageError
 from stepwell._os.cgroups import memory_limit
@@ -17,13 +19,12 @@ def default_ram() -> int:
 
 
 class RamBudget:
-    """An eighth is for the encoders' cache, a sixteenth for streams, and up to five sixteenths for idle outputs."""
+    """An eighth is for the encoders' cache and a sixteenth for streams. Idle outputs and reading threads share five."""
 
     def __init__(self, ram: int, session: _native.Session) -> None:
         self.ram, self._session = ram, session
         self._charges: dict[object, int] = {}
         self._charged = self._applied = 0
-        self._mappable = ram
         self._apply()
 
     @staticmethod
@@ -34,12 +35,13 @@ class RamBudget:
     def used(self) -> int:
         return min(self.ram, _FIXED + self._charged + self._session.used_memory())
 
+    @property
+    def piece_bytes(self) -> int:
+        """How much of a table a long job may hold at a time."""
+        return min(4 << 20, self.ram // 64)
+
     def lower(self, ram: int) -> None:
         self.ram = min(self.ram, ram)
-        self._apply()
-
-    def limit_mapping(self, size: int) -> None:
-        self._mappable = size
         self._apply()
 
     def charged(self, name: object) -> int:
@@ -70,13 +72,19 @@ class RamBudget:
     def _apply(self) -> None:
         self._applied = self._charged
         flexible = max(0, self._flexible())
-        # A second thread for long reads has scratch space of its own.
-        helper = _FIXED // 2 + self.charged("scratch")
-        has_helper = helper <= flexible // 8
+        # Each thread that reads beside the first has scratch space of its own. The helper for long reads is one.
+        per_thread = _FIXED // 2 + self.charged("scratch")
+        has_helper = per_thread <= flexible // 8
         if has_helper:
-            flexible -= helper
+            flexible -= per_thread
         outputs = min(flexible, self.ram * 5 // 16)
-        mapped = min(self._mappable, max(0, flexible - outputs - _FOLIO))
+        mapped = max(0, flexible - outputs - _FOLIO)
+        more_threads = min(max(4, os.cpu_count() or 1), outputs // 4 // per_thread)
         self._session.set_limits(
-            mapped=mapped, encoders=self.ram // 8, streams=self.ram // 16, outputs=outputs, helper=has_helper
+            mapped=mapped,
+            encoders=self.ram // 8,
+            streams=self.ram // 16,
+            outputs=outputs - more_threads * per_thread,
+            gatherers=1 + more_threads,
+            helper=has_helper,
         )

@@ -13,10 +13,11 @@ from stepwell._engine.layout import EPISODE_SIZE, Tape
 from stepwell._engine.open_store import OpenStore
 from stepwell._engine.open_table import OpenTable
 from stepwell._engine.records import Record
-from stepwell._engine.space import GRAIN, round_up
+from stepwell._engine.space import GRAIN, Piece, round_up
 
 # A table keeps about this share of its size for steps that have been evicted, twice over.
 _SHARE = 32
+_MAX_LET_GO = 1024
 
 
 def next_seal(table: OpenTable, id: int) -> Record:
@@ -82,18 +83,33 @@ def settle(store: OpenStore) -> None:
 
 
 def discard(table: OpenTable, before: int) -> None:
-    operations, freed = trim(table, before)
-    table.store.journal.commit(*operations, urgent=True)
-    # An on-policy loop discards every rollout, and is better off reusing the blocks.
-    if freed >= 256 << 20:
-        return_blocks(table.store)
+    # A loop that discards each small rollout is better off reusing the blocks.
+    commit_and_return(table.store, trim(table, before)[0], least=8 << 20)
 
 
-def return_blocks(store: OpenStore) -> None:
-    """Hands the free blocks back to the filesystem, once enough have been let go to be worth a sync."""
-    if store.catalog.space.pending_bytes >= 16 * PAGE:
-        settle(store)
-        for offset, size in store.catalog.space.free:
-            start, end = round_up(offset, PAGE), (offset + size) // PAGE * PAGE
+def commit_and_return(store: OpenStore, operations: Record, least: int = 16 * PAGE) -> None:
+    """Commits a record that frees space. Its blocks go back to the filesystem once `least` bytes have come together."""
+    before = set(store.catalog.space.pending)
+    store.journal.commit(*operations, urgent=True)
+    store.let_go += [piece for piece in store.catalog.space.pending if piece not in before]
+    store.has_let_go = True
+    if sum(size for _, size in store.let_go) >= least or len(store.let_go) > _MAX_LET_GO:
+        _return_blocks(store, store.let_go)
+
+
+def return_all_blocks(store: OpenStore) -> None:
+    """For a writer that leaves."""
+    if store.has_let_go:
+        _return_blocks(store, [(PAGE, store.catalog.space.length)])
+
+
+def _return_blocks(store: OpenStore, pieces: list[Piece]) -> None:
+    """Those of these pieces' pages that are still free."""
+    settle(store)
+    for offset, size in pieces:
+        for free_offset, free_size in store.catalog.space.free_within(offset, size):
+            start = max(round_up(free_offset, PAGE), offset // PAGE * PAGE)
+            end = min((free_offset + free_size) // PAGE * PAGE, round_up(offset + size, PAGE))
             if end > start:
                 _native.punch_hole(store.files.data, start, end - start)
+    store.let_go = []

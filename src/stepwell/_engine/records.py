@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepwell._engine.files import Files
+from stepwell._engine.files import PAGE, Files
 
 Record = list[Any]
 
@@ -66,6 +66,16 @@ def beginning(files: Files, index: int) -> Position | None:
         if number == 0 and generation % 2 == index and _payload(data, offset):
             return Position(generation, nonce)
     return None
+
+
+def first_header(files: Files, index: int) -> Position | None:
+    """The same in two small reads, if the first record's first copy is whole."""
+    data = files.read(files.catalog(index), 0, _HEADER.size)
+    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+        return None
+    _, _, generation, nonce, _, _, size = _HEADER.unpack(data)
+    data += files.read(files.catalog(index), _HEADER.size, min(size, PAGE))
+    return Position(generation, nonce) if _payload(data, 0) else None
 
 
 def read(files: Files, at: Position, end: int | None = None) -> Iterator[tuple[Record, Position]]:

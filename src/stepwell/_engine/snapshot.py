@@ -20,6 +20,7 @@ from stepwell._engine.open_table import OpenTable
 from stepwell._engine.space import Extents
 from stepwell._errors import AlreadyExists, os_errors
 from stepwell._os import atomic, processes
+from stepwell._os.guards import Finally
 
 _PARTIAL = re.compile(r"\.stepwell-(\d+)-(\d{1,9})-[0-9a-f]{8}\.partial")
 _DAY = 86_400
@@ -41,10 +42,9 @@ class Snapshot:
         path = Path(self._path)
         with os_errors("create", self._path):
             with atomic.draft_of(path, os.path.basename(self._files.path)):
-                with self._files.opening(
-                    create=True, resume=False, salvage=False, start=lambda: self._copy(engine, select, sampler)
-                ):
-                    self._files.close()
+                with Finally(self._files.abandon):
+                    self._files.open(resume=False, salvage=False, start=lambda: self._copy(engine, select, sampler))
+                    self._files.keep()
                 self._refuse_existing()
             try:
                 atomic.sync_folder(path.parent)

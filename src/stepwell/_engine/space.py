@@ -100,6 +100,14 @@ class Space:
                 yield at, offset - at
             at = offset + size
 
+    def free_within(self, offset: int, size: int) -> Iterator[Piece]:
+        """The free pieces that overlap that one, whole."""
+        index = max(0, bisect.bisect(self.free, (offset + 1,)) - 1)
+        while index < len(self.free) and self.free[index][0] < offset + size:
+            if sum(self.free[index]) > offset:
+                yield self.free[index]
+            index += 1
+
     def take(self, offset: int, size: int) -> None:
         if size <= 0:
             raise ValueError("an extent is empty")

@@ -5,7 +5,7 @@ from typing import Any
 
 from stepwell import _native
 from stepwell._engine import reclaim
-from stepwell._engine.catalog import Checkpoint, Entry, Seal, random_number
+from stepwell._engine.catalog import LINEAGE, Checkpoint, Entry, Seal, random_number
 from stepwell._engine.engine import ENTRY_BYTES, OPEN_TABLE_BYTES, Engine
 from stepwell._engine.layout import layout_of
 from stepwell._engine.open_table import OpenTable
@@ -68,30 +68,28 @@ def fix_fields(table: OpenTable, declared: str, fields: Mapping[str, Field]) -> 
     return True
 
 
-def unfix_fields(table: OpenTable) -> None:
-    """Takes back `fix_fields` if no step was added after all."""
+def unfix_fields(table: OpenTable, **values: Any) -> None:
+    """Takes back `fix_fields` if no step was added after all. Its entry then gets these values too."""
     with table.store.changing:
         if table.native.span()[1] == 0:
             emptied = [["keep", table.table_id, tape, 0, 0] for tape in table.entry.tapes]
             table.store.journal.commit(
-                ["set", table.table_id, {"fields": None, "seals": [Seal()]}], *emptied, urgent=True
+                ["set", table.table_id, {"fields": None, "seals": [Seal()], **values}], *emptied, urgent=True
             )
 
 
 def drop(engine: Engine, table_id: int) -> None:
     """Under the lock."""
-    engine.journal.commit(["drop", table_id], urgent=True)
+    reclaim.commit_and_return(engine, [["drop", table_id]])
     engine.session.touch(table_id, False)
-    reclaim.return_blocks(engine)
 
 
 def replace(engine: Engine, old_id: int, new_id: int) -> None:
-    """Under the lock. In one record, drops a table and gives its name and its owner to one that is durable."""
-    old = engine.catalog.entries[old_id]
-    changes = ["drop", old_id], ["rename", new_id, old.name], ["set", new_id, {"owner": old.owner}]
-    engine.journal.commit(*changes, urgent=True)
+    """Under the lock. In one record, drops a table and puts one that is durable in its place. Both have notes."""
+    old, new = engine.catalog.entries[old_id], engine.catalog.entries[new_id]
+    values = {"owner": old.owner, "notes": {**(new.notes or {}), LINEAGE: old.lineage}}
+    reclaim.commit_and_return(engine, [["drop", old_id], ["rename", new_id, old.name], ["set", new_id, values]])
     engine.session.touch(old_id, False)
-    reclaim.return_blocks(engine)
 
 
 def clear(table: OpenTable, notes: dict[str, Any]) -> None:

@@ -32,6 +32,7 @@ def new_table(
         drafts.refuse_taken(handle, name)
         drafts.sweep(handle)
     with drafts.unfinished(handle, "unfinished import ", capacity, declared, alpha) as draft:
+        draft.call_it(name)
         writer = StepWriter(draft, where)
         yield writer
         writer.cut_all()

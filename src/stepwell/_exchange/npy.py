@@ -28,6 +28,7 @@ class Rows:
 
     def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, closing: contextlib.ExitStack) -> None:
         self.key, self._closing, self._done = info.filename.removesuffix(".npy"), closing, 0
+        self._archive, self._info = archive, info
         self._file: IO[bytes] = closing.enter_context(archive.open(info))
         read_header = npy.read_array_header_1_0 if npy.read_magic(self._file) == (1, 0) else npy.read_array_header_2_0
         self.shape, self._fortran, self.dtype = read_header(self._file)
@@ -39,6 +40,10 @@ class Rows:
         self.size = math.prod(self.shape) * self.dtype.itemsize
         if min(self.shape, default=0) < 0 or self._file.tell() + self.size != info.file_size:
             raise ValueError(f"{self.key!r} has {info.file_size:,} bytes, which isn't {self.dtype} {self.shape}")
+
+    def again(self, closing: contextlib.ExitStack) -> "Rows":
+        """Another reader of the same array, at its first row."""
+        return Rows(self._archive, self._info, closing)
 
     def read(self, count: int) -> Array:
         if not 0 <= count <= self.shape[0] - self._done:

@@ -17,9 +17,10 @@ from stepwell._api.handles import handle_of
 from stepwell._api.store import Store
 from stepwell._errors import StepwellError, UsageError, os_errors, warn
 from stepwell._exchange import exporting, importing, npy, npz_keys
+from stepwell._exchange.jumps import JumpFinder
 from stepwell._schema import arguments, convert, names, schema
 from stepwell._schema.field import MAX_STEP_BYTES, Field, is_ragged, is_text
-from stepwell._tables.copying import Places
+from stepwell._tables.copying import FINISHES_EPISODE, Places, StepWriter
 
 _MAX_ARRAYS = 2 * names.MAX_FIELDS + 16
 _MAX_DESCRIPTION = 4 << 20
@@ -80,14 +81,35 @@ class NpzFile:
     def add_to(self, store: Store, name: str, progress: exporting.Progress) -> None:
         at_once = max(1, handle_of(store).piece_bytes // (self._step_bytes + 256))
         with importing.new_table(store, name, self._fields, self._where, **self._options) as importer:
+            jump_finder = None if self._places else self._foreign_jump_finder(at_once)
             for done in range(0, self.steps, at_once):
                 count = min(at_once, self.steps - done)
                 with _reading(self._path):
                     steps = {name: self._read(name, count) for name in self._fields}
                     places = Places(*(rows.read(count) for rows in self._places)) if self._places else None
                     priorities = self._priorities.read(count) if self._priorities else None
-                importer.add(steps, places or Places.in_one_stream(count), priorities, by_flags=places is None)
+                if places is None:
+                    _add_foreign(importer, steps, count, jump_finder)
+                else:
+                    importer.add(steps, places, priorities)
                 progress((done + count) / self.steps)
+
+    def _foreign_jump_finder(self, at_once: int) -> JumpFinder | None:
+        """Jumps end episodes only if most rows follow on. Otherwise `next_obs` was made in some other way."""
+        counter = JumpFinder(self._fields)
+        with _reading(self._path), contextlib.ExitStack() as closing:
+            columns = {name: self._columns[name].again(closing) for name in counter.fields}
+            for done in range(0, self.steps if columns else 0, at_once):
+                counter.find({name: rows.read(min(at_once, self.steps - done)) for name, rows in columns.items()})
+        if 0 < counter.jumps <= counter.joints:
+            warn(
+                f"{self._where}: in {counter.jumps:,} places that no flag marks, `{counter.fields[0]}` isn't the "
+                f"previous row's `next_{counter.fields[0]}`. An episode ends at each of these jumps."
+            )
+            return JumpFinder(self._fields)
+        if not {"terminated", "truncated"} & self._fields.keys():
+            warn(f"{self._where} has no `terminated`, `truncated`, `terminals` or `timeouts`, so it is one episode.")
+        return None
 
     def _read(self, name: str, count: int) -> Any:
         field, rows = self._fields[name], self._columns[name]
@@ -136,9 +158,17 @@ class NpzFile:
             raise ValueError("it holds no steps")
         if skipped:
             warn(f"{self._where}: left out {names.some(skipped)}, which isn't an array of steps.")
-        if not {"terminated", "truncated"} & self._fields.keys():
-            warn(f"{self._where} has no `terminated`, `truncated`, `terminals` or `timeouts`, so it is one episode.")
         return list(self._columns.values())
+
+
+def _add_foreign(importer: StepWriter, steps: dict[str, Any], count: int, jump_finder: JumpFinder | None) -> None:
+    places = Places.in_one_stream(count)
+    if jump_finder:
+        jumps = jump_finder.find(steps)
+        if jumps[0]:
+            importer.finish(stream=0)
+        places.end[:-1] = np.where(jumps[1:], FINISHES_EPISODE, 0)
+    importer.add(steps, places, by_flags=True)
 
 
 def _field_of(array: npy.Rows) -> Field:

@@ -48,10 +48,13 @@ def remove(path: Path) -> None:
 
 
 def sync_folder(path: str | Path) -> None:
-    # A folder can be writable without being readable.
-    with contextlib.suppress(PermissionError):
+    try:
         fd = os.open(path, os.O_RDONLY)
         try:
             os.fsync(fd)
         finally:
             os.close(fd)
+    except OSError as error:
+        # A folder can be writable without being readable; and some, as on squashfs and SMB, can't be synced.
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EROFS):
+            raise

@@ -9,6 +9,8 @@ import psutil
 from stepwell._errors import FileError, os_errors
 
 _IN_MEMORY = {"tmpfs", "ramfs"}
+# No other host can reach a store on these, and they never drop what they have accepted.
+LOCAL = {*_IN_MEMORY, "apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "overlay", "xfs", "zfs"}
 
 
 def filesystem(path: str) -> str:

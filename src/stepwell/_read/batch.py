@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from stepwell._errors import FieldError, UsageError
+from stepwell._read.frameworks import ATTRIBUTES, COLLATE_MODULE, register, stack_attributes
 
 _CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last")
-_ATTRIBUTES = ("ids", "source", *_CONVERTED)
 
 
 class Batch(dict[str, Any]):
@@ -49,16 +50,50 @@ class Batch(dict[str, Any]):
             value = value[part]
         return value
 
+    def __contains__(self, name: object) -> bool:
+        return dict.__contains__(self, name) or self.get(name, self) is not self
+
+    def get(self, name: Any, default: Any = None, /) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    def copy(self) -> Batch:
+        made = type(self)(self)
+        vars(made).update(vars(self))
+        return made
+
+    def __copy__(self) -> Batch:
+        made = self.copy()
+        # Where torch was imported after the last read, its collate function takes a batch for a plain mapping, and
+        # fills a copy of the first.
+        caller = sys._getframe(1).f_back
+        if caller and caller.f_globals.get("__name__") == COLLATE_MODULE and caller.f_code.co_name == "collate":
+            stack_attributes(made, caller.f_locals["batch"])
+        meet_frameworks()
+        return made
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        meet_frameworks()
+
     def torch(self, device: Any = None) -> Batch:
         """The batch as tensors, which on the CPU share its memory. `ids`, `source` and text stay as they are."""
         import torch
 
+        meet_frameworks()
         return mapped(self, lambda array: torch.as_tensor(array, device=device))
 
     def jax(self) -> Batch:
         """The batch as JAX arrays, in a registered pytree. `ids`, `source` and text stay as they are."""
-        _register_pytree()
+        import jax  # noqa: F401
+
+        meet_frameworks()
         return mapped(self, _to_jax)
+
+
+meet_frameworks = functools.partial(register, Batch)
 
 
 def mapped(batch: Batch, convert: Callable[[Any], Any], attributes: tuple[str, ...] = _CONVERTED) -> Batch:
@@ -75,7 +110,8 @@ def only_row(batch: Batch) -> Batch:
         return {name: first(part) for name, part in value.items()} if isinstance(value, dict) else value[0]
 
     made = Batch(first(batch))
-    vars(made).update({name: value[0] for name in _ATTRIBUTES if (value := getattr(batch, name)) is not None})
+    vars(made).update(vars(batch))
+    vars(made).update({name: value[0] for name in ATTRIBUTES if (value := getattr(batch, name)) is not None})
     return made
 
 
@@ -86,7 +122,7 @@ def check_origin(batch: Batch, origin: tuple[int, ...], where: str) -> None:
 
 def anchors(batch: Batch) -> Any:
     """The id that names each row: for a window, the first step after burn-in."""
-    return batch.ids[:, batch._burn_in] if np.ndim(batch.ids) == 2 else batch.ids
+    return batch.ids[..., batch._burn_in] if batch.mask is not None and np.ndim(batch.ids) > 1 else batch.ids
 
 
 def put(batch: Batch, name: str, value: Any) -> None:
@@ -118,18 +154,3 @@ def _to_jax(array: Any) -> Any:
             "Turn on `jax_enable_x64`, or leave the field out with `fields=`."
         )
     return converted
-
-
-@functools.cache
-def _register_pytree() -> None:
-    import jax
-
-    def flatten(batch: Batch) -> tuple[tuple[Any, ...], int]:
-        return (dict(batch), *(getattr(batch, name) for name in _ATTRIBUTES)), batch._burn_in
-
-    def unflatten(burn_in: int, children: tuple[Any, ...]) -> Batch:
-        batch = Batch(children[0])
-        vars(batch).update(zip(_ATTRIBUTES, children[1:], strict=True), _burn_in=burn_in)
-        return batch
-
-    jax.tree_util.register_pytree_node(Batch, flatten, unflatten)

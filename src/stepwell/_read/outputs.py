@@ -53,18 +53,14 @@ class Selection:
     `transitions` and `sequences` return None if a writer got in the way. Under the tables' locks they never do.
     """
 
-    def __init__(self, tables: Sequence[OpenTable], query: Query) -> None:
-        # Until it has a step, a table's fields can still change.
-        self.empty = {table for table in tables if not table.native.span()[1]}
-        ready = [table for table in tables if table not in self.empty] or tables[:1]
+    def __init__(self, tables: Sequence[OpenTable], ready: Sequence[OpenTable], query: Query) -> None:
+        """Only rows of the `ready` tables are read. Those agree on the fields."""
         self._outputs = _outputs(ready[0], query)
-        for layout, table in {table.layout: table for table in ready}.items():
-            if layout is not ready[0].layout:
-                _check_agreement(ready[0], self._outputs, table, _outputs(table, query))
         if query.n_step:
             _warn_of_near_misses(ready[0])
         wanted = tuple((output.name, output.role) for output in self._outputs)
-        stand_in = [ready[0] if table in self.empty else table for table in tables] if self.empty else tables
+        are_ready = set(ready)
+        stand_in = [table if table in are_ready else ready[0] for table in tables]
         self._gather = _native.Gather([b.native for b in stand_in], [_plan(b.layout, wanted) for b in stand_in])
         self._origin = origin_of(tables)
         self._pool = ready[0].store.session.pool
@@ -105,7 +101,7 @@ class Selection:
         ]
         numbers = self._maker((3, *shape), np.int64, 24 * shape[0] * shape[1])()
         flags = np.empty((2, *shape), bool)
-        if not self._gather.sequences(ids, sources, arrays, burn_in, length, across, numbers, flags):
+        if not self._gather.sequences(ids, sources, arrays, burn_in, length, across, window.edge, numbers, flags):
             return None
         batch = self._assemble(arrays, shape[1])
         batch.ids, batch.episode, batch.t = numbers
@@ -113,6 +109,11 @@ class Selection:
         batch.mask = batch.ids >= 0
         batch._burn_in, batch._origin = burn_in, self._origin  # noqa: SLF001
         return batch
+
+    @property
+    def jump(self) -> int:
+        """A step that some window has run into, although its X wasn't the previous next_X; or -1."""
+        return self._gather.jump
 
     def check_size(self, steps: int) -> None:
         check_batch_size(steps, self._row_bytes)
@@ -135,7 +136,7 @@ class Selection:
 
 
 def origin_of(tables: Sequence[OpenTable]) -> tuple[int, ...]:
-    return tuple(table.entry.uid for table in tables)
+    return tuple(table.entry.lineage for table in tables)
 
 
 def check_batch_size(steps: int, step_bytes: int) -> None:
@@ -180,22 +181,15 @@ def _warn_of_near_misses(table: OpenTable) -> None:
         warn(f"{table.where}: n_step moves only `next_*` on, so {names.some(near)} is the first step's. Rename it.")
 
 
-def _check_agreement(one: OpenTable, ours: list[_Output], other: OpenTable, theirs: list[_Output]) -> None:
-    forms = [
-        {output.name: Field(output.field.shape, output.field.dtype) for output in outputs} for outputs in (ours, theirs)
-    ]
-    for name in forms[0] | forms[1]:
-        if str(forms[0].get(name)) != str(forms[1].get(name)):
-            raise FieldError(
-                f"the tables of a mixture must agree on field {name!r}: {one.where} has {forms[0].get(name, 'none')}, "
-                f"and {other.where} has {forms[1].get(name, 'none')}. Name the fields that they share in `fields=`."
-            )
+def form_of(table: OpenTable, query: Query) -> dict[str, Field]:
+    """The shape and dtype of each field that it reads."""
+    return {output.name: Field(output.field.shape, output.field.dtype) for output in _outputs(table, query)}
 
 
 def _plan(layout: Layout, wanted: tuple[tuple[str, Role], ...]) -> _native.Plan:
     if (plan := layout.plans.get(wanted)) is None:
         if len(layout.plans) >= 32:
             layout.plans.clear()
-        outputs = [(layout.index[name], int(role)) for name, role in wanted]
+        outputs = [(layout.index[name], int(role), name.partition("/")[0] != "reward") for name, role in wanted]
         plan = layout.plans[wanted] = _native.Plan(layout.native, outputs)
     return plan

@@ -1,34 +1,38 @@
 """Draws ids with a sampler, and reads them into a batch: from one table, or from a mixture."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from stepwell._engine.open_store import lock_all
 from stepwell._engine.open_table import OpenTable
-from stepwell._errors import NotEnoughData, StepwellError
-from stepwell._read.batch import Batch
+from stepwell._errors import NotEnoughData, StepwellError, warn
+from stepwell._read.batch import Batch, meet_frameworks
 from stepwell._read.outputs import Query, Selection
 from stepwell._read.request import Wanted, Window
 from stepwell._read.rng import Rng
 from stepwell._read.samplers.base import Draw, Sampler, is_empty, weights
 from stepwell._read.samplers.choosing import sampler_for
 from stepwell._read.samplers.mixture import MixtureSampler, all_are_empty
+from stepwell._read.selecting import MixedSelection, select
 from stepwell._schema.convert import Array
 
 # Of selections, and of samplers.
 _MAX_KEPT = 8
 
+# A selection, and the tables that it leaves out. Until it has a step, a table's fields can still change.
+_Kept = tuple[Selection | MixedSelection, list[OpenTable]]
+
 
 class Reader:
     """Reads one table. Its arguments have been checked."""
 
-    __slots__ = ("_rng", "_samplers", "_selections", "_tables")
+    __slots__ = ("_rng", "_samplers", "_selections", "tables")
 
     def __init__(self, tables: Sequence[OpenTable], rng: Rng) -> None:
-        self._tables, self._rng = tables, rng
-        self._selections: dict[tuple[Any, ...], Selection] = {}
+        self.tables, self._rng = tables, rng
+        self._selections: dict[tuple[Any, ...], _Kept] = {}
         self._samplers: dict[Window | None, Sampler] = {}
 
     def transitions(self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted) -> Batch:
@@ -52,19 +56,37 @@ class Reader:
             return _weighted(self._selection(query).sequences(draw[0], draw[1], window), draw, beta)
 
         # Eviction between the draw and the read could take a burn-in that must be whole.
-        return self._read(attempt, locked=bool(window.burn_in) and not window.pad)
+        batch = self._read(attempt, locked=bool(window.burn_in) and not window.pad)
+        self._warn_of_jump(batch, self._selection(query).jump)
+        return batch
 
-    def get(self, ids: Array, length: int | None, fields: Wanted) -> Batch:
+    def get(self, ids: Array, length: int | None, fields: Wanted, warn_of_jumps: bool) -> Batch:
         selection = self._selection((fields, False, length is not None))
         selection.check_size(len(ids) * (length or 1))
         draw = (ids, None, None)
         if length is None:
             return self._read(lambda: _weighted(selection.transitions(ids, None, 1, None), draw, 0))
         window = Window(burn_in=0, length=length, stride=1, pad=True, across_episodes=False)
-        return self._read(lambda: _weighted(selection.sequences(ids, None, window), draw, 0))
+        batch = self._read(lambda: _weighted(selection.sequences(ids, None, window), draw, 0))
+        self._warn_of_jump(batch, selection.jump if warn_of_jumps else -1)
+        return batch
+
+    def _warn_of_jump(self, batch: Batch, id: int) -> None:
+        """`id` may also be from an earlier read."""
+        if id < 0 or all(table.warned_of_jump for table in self.tables):
+            return
+        for row in np.flatnonzero((batch.ids[:, 1:] == id).any(axis=1))[:1]:
+            table = self.tables[0 if batch.source is None else batch.source[row]]
+            if not table.warned_of_jump:
+                table.warned_of_jump = True
+                warn(
+                    f"{table.where}: a window runs across a jump inside an episode. At step {id}, a field X isn't the "
+                    "previous step's next_X, as after a reset that no flag announced. Set `truncated` on the step "
+                    "before such a reset, or call `end_episode`; and give each env its own stream."
+                )
 
     def _make_sampler(self, window: Window | None) -> Sampler:
-        return sampler_for(self._tables[0], window)
+        return sampler_for(self.tables[0], window)
 
     def _keep_sampler(self, window: Window | None) -> Sampler:
         if len(self._samplers) >= _MAX_KEPT:
@@ -72,30 +94,31 @@ class Reader:
         sampler = self._samplers[window] = self._make_sampler(window)
         return sampler
 
-    def _selection(self, query: tuple[Any, ...]) -> Selection:
-        selection = self._selections.get(query)
-        if selection is None or (selection.empty and self._filled(selection.empty)):
-            if not self._filled(self._tables):
+    def _selection(self, query: tuple[Any, ...]) -> Selection | MixedSelection:
+        kept = self._selections.get(query)
+        if kept is None or (kept[1] and self._filled(kept[1])):
+            ready: list[OpenTable] = []
+            empty: list[OpenTable] = []
+            for table in self.tables:
+                (ready if table.native.span()[1] else empty).append(table)
+            if not ready:
                 raise self._empty()
             if len(self._selections) >= _MAX_KEPT:
                 self._selections.clear()
-            selection = self._selections[query] = Selection(self._tables, Query(*query))
-        return selection
+            kept = self._selections[query] = select(self.tables, ready, Query(*query)), empty
+        return kept[0]
 
     def _filled(self, tables: Iterable[OpenTable]) -> bool:
         return any(table.native.span()[1] for table in tables)
 
     def _empty(self) -> NotEnoughData:
-        return is_empty(self._tables[0])
+        return is_empty(self.tables[0])
 
     def _read(self, attempt: Callable[[], Batch | None], locked: bool = False) -> Batch:
         """Tries without the locks, so that readers hold up nobody, and takes them only if that fails."""
         if not locked and (batch := attempt()) is not None:
             return batch
-        stores = {table.store for table in self._tables}
-        with contextlib.ExitStack() as stack:
-            for store in sorted(stores, key=lambda store: store.files.identity()):
-                stack.enter_context(store.locked)
+        with lock_all(table.store for table in self.tables):
             batch = attempt()
         if batch is None:
             raise StepwellError("a read failed although it held the lock.")
@@ -110,14 +133,15 @@ class MixtureReader(Reader):
         self._weights, self._exact = weights, exact
 
     def _make_sampler(self, window: Window | None) -> Sampler:
-        return MixtureSampler([sampler_for(table, window) for table in self._tables], self._weights, self._exact)
+        return MixtureSampler([sampler_for(table, window) for table in self.tables], self._weights, self._exact)
 
     def _empty(self) -> NotEnoughData:
-        return all_are_empty(self._tables)
+        return all_are_empty(self.tables)
 
 
 def _weighted(batch: Batch | None, draw: Draw, beta: float) -> Batch | None:
     if batch is not None:
+        meet_frameworks()
         ids, batch.source, log_odds = draw
         if log_odds is None:
             batch.weights = np.empty(len(ids), np.float32)

@@ -15,3 +15,4 @@ class Window(NamedTuple):
     stride: int
     pad: bool
     across_episodes: bool
+    edge: bool = False  # padding repeats the nearest step

@@ -10,7 +10,7 @@ class Rng:
 
     def __init__(self, seed: int | None, place: tuple[int, ...]) -> None:
         self.seed, self._place = seed, place
-        self._forks = 0
+        self._forks = self._pickles = 0
         self.generator = self._start()
 
     def before_fork(self) -> None:
@@ -19,6 +19,11 @@ class Rng:
     def after_fork(self) -> None:
         self._place, self._forks = (*self._place, self._forks), 0
         self.generator = self._start()
+
+    def next_origin(self) -> tuple[int, ...]:
+        """Differs for each pickle of a handle that draws from this."""
+        self._pickles += 1
+        return *self._place, self._pickles
 
     def state(self) -> dict[str, Any]:
         return {"seed": self.seed, "state": self.generator.bit_generator.state}

@@ -3,8 +3,7 @@
 from stepwell import _native
 from stepwell._engine.open_table import OpenTable
 from stepwell._read.request import Window
-from stepwell._read.stream_starts import StreamStarts
-from stepwell._schema.convert import Array
+from stepwell._read.stream_starts import Starts, StreamStarts
 
 
 class TableCache:
@@ -19,5 +18,5 @@ def cache_of(table: OpenTable) -> TableCache:
     return cache
 
 
-def stream_starts(table: OpenTable) -> tuple[Array, Array]:
+def stream_starts(table: OpenTable) -> Starts:
     return cache_of(table).stream_starts.find(table)

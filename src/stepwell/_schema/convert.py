@@ -3,20 +3,29 @@
 These functions raise a `FieldError` that doesn't yet say where; `schema.py` adds that.
 """
 
+import math
+import sys
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwell._errors import FieldError
-from stepwell._schema.field import MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text
+from stepwell._schema.field import MAX_AXES, MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text, item_size
+from stepwell._schema.pieces import can_slice
 
 Array = NDArray[Any]
+# Elements that are checked together. Checking takes several temporary arrays.
+_AT_ONCE = 1 << 15
 _RAGGED_ADVICE = "Convert it, or if its length varies, declare the field with None as its first dimension."
 
 
 def to_array(value: Any) -> Array:
     """Shares the value's memory where it can."""
+    if type(value) is np.ndarray and value.dtype.kind != "O":
+        return value
+    _refuse_masked(value, MAX_AXES)
     try:
         if hasattr(value, "detach"):
             value = value.detach().resolve_conj().resolve_neg().cpu().numpy()
@@ -30,15 +39,33 @@ def to_array(value: Any) -> Array:
         ) from None
     if array.dtype.kind == "O":
         raise FieldError(f"expected numbers, an array, str or bytes, got {type(value).__name__} {value!r:.60}.")
-    if isinstance(value, list | tuple) and array.dtype.kind == "f":
+    if isinstance(value, Sequence) and array.dtype.kind in "fc":
         _check_large_ints(value, array)
     return array
 
 
+def _refuse_masked(value: Any, depth: int) -> None:
+    """`np.asarray` drops a mask, also inside a list."""
+    masked = sys.modules.get("numpy.ma")
+    if masked is None:
+        return
+    if isinstance(value, masked.MaskedArray) and masked.is_masked(value):
+        raise FieldError(
+            "got a masked array, whose mask would be lost. Store `x.filled(0)` and `x.mask` as two fields."
+        )
+    if isinstance(value, list | tuple) and depth and not set(map(type, value)) <= {float, int, bool}:
+        for part in value:
+            _refuse_masked(part, depth - 1)
+
+
 def _check_large_ints(value: Any, array: Array) -> None:
-    """NumPy rounds a list's ints to float if it also holds a float."""
-    large = np.abs(array.astype(np.float64)) >= 2.0**53
-    if large.any() and np.asarray(value, object)[large].tolist() != array[large].tolist():
+    """NumPy rounds a list's ints to float if it also holds a float, or both signed and unsigned ints."""
+    large = np.abs(array.real.astype(np.float64)) >= 2.0**53
+    if not large.any():
+        return
+    # Python compares an int with a float exactly, and NumPy's scalars don't.
+    exact = [number.item() if hasattr(number, "item") else number for number in np.asarray(value, object)[large]]
+    if exact != array[large].tolist():
         raise FieldError("the list mixes numbers that no one dtype holds exactly. Pass an array.")
 
 
@@ -48,12 +75,22 @@ def infer(name: str, value: Any, batched: bool) -> Field:
     sample = value[0] if batched and has_rows and len(value) else value
     if isinstance(sample, str | bytes | bytearray):
         return Field((), str if isinstance(sample, str) else bytes)
-    array = to_array(value)
+    array = _without_rows(value) if batched and can_slice(value) and len(value) else to_array(value)
     if batched and not array.ndim:
         raise FieldError("expected a leading axis with a row for each step, got a scalar.")
     plain = type(value) in (bool, int, float, list, tuple) and not hasattr(sample, "dtype")
     reward = name == "reward" and plain and array.dtype.kind in "biuf"
     return Field(array.shape[batched:], np.float32 if reward else clean_dtype(array.dtype))
+
+
+def _without_rows(value: Any) -> Array:
+    """An empty array of the dtype and the rows' shape that it has as a whole, found without converting it whole."""
+    first = to_array(value[:1])
+    if not isinstance(value, list | tuple):
+        return first[:0]
+    at_once = _AT_ONCE // max(1, first.size) + 1
+    dtypes = {to_array(value[start : start + at_once]).dtype for start in range(0, len(value), at_once)}
+    return to_array(value) if any(dtype.kind in "US" for dtype in dtypes) else first[:0].astype(np.result_type(*dtypes))
 
 
 def to_fixed(value: Any, field: Field, leading: int) -> Array:
@@ -84,6 +121,15 @@ def to_bytes(value: Any, field: Field) -> bytes:
     return cast(array, field).tobytes()
 
 
+def size_of(value: Any, field: Field) -> int:
+    """About what `to_bytes` would give, without making it. It is 0 for what that refuses."""
+    if not isinstance(value, Sized) or getattr(value, "ndim", 1) == 0:
+        return 0
+    if isinstance(value, str):
+        return len(value) * (1 if value.isascii() else 3)
+    return len(value) * math.prod(length or 1 for length in field.shape[1:]) * item_size(field)
+
+
 def from_bytes(data: bytearray, field: Field) -> Any:
     if is_text(field):
         return data.decode("utf-8", "surrogatepass") if field.dtype is str else bytes(data)
@@ -104,15 +150,28 @@ def cast(array: Array, field: Field) -> Array:
     if source.kind not in "biufc":
         raise FieldError(f"{expected}, which holds no plain numbers.")
     with np.errstate(all="ignore"):
-        converted: Array = (array if target.kind == "c" else array.real).astype(target)
-        if source.kind in "fc" and target.kind in ("c", source.kind):
-            lost = np.isinf(converted) & np.isfinite(array)
-        else:
-            lost = (converted.real.astype(source) != array) | ((converted.real < 0) != (array.real < 0))
-    if lost.any():
+        converted: Array = (array if target.kind == "c" else array.real).astype(target, order="C")
+        lost = _first_lost(array, converted)
+    if lost is not None:
         scaled = source.kind == "f" and target == np.uint8 and len(field.shape) > 1
         raise FieldError(
-            f"{expected} with values such as {array[lost].flat[0]} that {target} can't hold. "
+            f"{expected} with values such as {lost} that {target} can't hold. "
             f"{'Store the frames before scaling them, or declare' if scaled else 'Declare'} the field as {source.name}."
         )
     return converted
+
+
+def _first_lost(array: Array, converted: Array) -> Any:
+    """The first element that the conversion has changed by more than it may, or None."""
+    source, target = array.dtype, converted.dtype
+    for start in range(0, array.size, _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
+        before = array.reshape(-1)[part] if array.flags.c_contiguous else array.flat[part]
+        after = converted.reshape(-1)[part]
+        if source.kind in "fc" and target.kind in ("c", source.kind):
+            lost = np.isinf(after) & np.isfinite(before)
+        else:
+            lost = (after.real.astype(source) != before) | ((after.real < 0) != (before.real < 0))
+        if lost.any():
+            return before[lost][0]
+    return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
+from stepwell._schema.flags import flag
 
 MAX_AXES = 16
 MAX_STEP_BYTES = 256 << 20
@@ -34,7 +35,7 @@ class Field:
     def __init__(self, shape: Any, dtype: Any, mutable: bool = False) -> None:
         object.__setattr__(self, "shape", _clean_shape(shape))
         object.__setattr__(self, "dtype", clean_dtype(dtype))
-        object.__setattr__(self, "mutable", bool(mutable))
+        object.__setattr__(self, "mutable", flag(mutable, "mutable"))
         if is_text(self) and self.shape:
             raise FieldError(f"a {dtype_name(self)} field holds one value a step: expected shape (), got {self.shape}.")
         if self.mutable and is_ragged(self):

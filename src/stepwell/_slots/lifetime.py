@@ -14,7 +14,8 @@ from stepwell._api.handles import handle_of
 from stepwell._api.store import Store
 from stepwell._errors import StepwellError
 from stepwell._slots.stores import find_by_address
-from stepwell._tables import drafts
+from stepwell._tables import drafts, sharing
+from stepwell._tables.store_handle import find_open
 
 # The stores that may have something to release when this process exits; and those with a release put off.
 _in_use: weakref.WeakSet[Store] = weakref.WeakSet()
@@ -43,8 +44,25 @@ def sweep(store: Store) -> None:
 
 
 def _let_go(store: Store, name: str) -> None:
-    if drafts.let_go(handle_of(store), name):
-        _release(store, [name])
+    """A finalizer, so it leaves to another thread whatever it would have to wait for."""
+    if drafts.let_go(handle_of(store), name) and not _release_if_free(store, name):
+        _put_off.add(store)
+        sharing.later(lambda: _release(store, [name]))
+
+
+def _release_if_free(store: Store, name: str) -> bool:
+    handle = handle_of(store)
+    if handle.is_gone():
+        can_reopen = sharing.registry_is_free() and not sharing.in_use_by_this_thread()
+        if is_free := can_reopen and not find_open(handle.address):
+            _release(store, [name])
+        return is_free
+    with contextlib.suppress(StepwellError):
+        if (done := drafts.sweep_if_free(handle, [name])) is None:
+            return False
+        if not done:
+            _put_off.add(store)
+    return True
 
 
 def _at_exit() -> None:
@@ -63,5 +81,5 @@ def _release(store: Store, names: Iterable[str] | None) -> None:
             if not handle.temporary and (reopened := find_by_address(handle.address)):
                 _release(reopened, names)
                 reopened.flush()
-        elif not drafts.can_sweep(handle) or not drafts.sweep(handle, names):
+        elif not drafts.sweep(handle, names):
             _put_off.add(store)

@@ -23,7 +23,7 @@ from stepwell._slots import lifetime, resuming
 from stepwell._slots.stores import StoreLike, find_or_temporary, find_store
 from stepwell._tables import copying, drafts, encoded
 from stepwell._tables.store_handle import Address
-from stepwell._tables.table_handle import TableHandle
+from stepwell._tables.table_handle import Key, TableHandle
 
 _PREFIX = "buffer-"
 _WHY_PINNED = "a drop-in buffer never loses steps to the budget, which STEPWELL_DISK or its `store=` sets"
@@ -34,8 +34,8 @@ _rings: weakref.WeakValueDictionary[tuple[object, str], Ring] = weakref.WeakValu
 class Ring:
     """Step `id` is in slot `(id - base) % capacity`. With `width` envs, slot `row * width + env` is in stream `env`.
 
-    Read through `table` and add through `writable`, and keep neither: they change when the table is copied or
-    rebuilt. The disk budget never evicts from it: `add` raises `StoreFull` instead.
+    Read through `table` and add through `writable`, and keep neither: they change when a forked child gets its
+    own copy. The disk budget never evicts from it: `add` raises `StoreFull` instead.
 
     It pickles and deep-copies with all its steps, into a fresh table. `saving.py` has the other ways.
     """
@@ -188,8 +188,10 @@ class Ring:
 
     def get(self, ids: Array, fields: Sequence[str] | None = None) -> dict[str, Array]:
         """New arrays `[*ids.shape, ...]` by flat name, for live ids."""
+        # A rebuild may add a field at any moment.
+        wanted = self.table.fields if fields is None else fields
         batch = self.table.get(ids.reshape(-1), fields=fields)
-        flat = {name: batch[name] for name in (self.table.fields if fields is None else fields)}
+        flat = {name: batch[name] for name in wanted}
         return flat if ids.ndim == 1 else {name: a.reshape(ids.shape + a.shape[1:]) for name, a in flat.items()}
 
     def get_or_fill(self, ids: Array, fields: Sequence[str] | None = None, fill: int = 0) -> dict[str, Array]:
@@ -198,7 +200,7 @@ class Ring:
             return self.get(ids, fields)
         known: Mapping[str, Any] = self.table.fields
         arrays = {name: np.full(ids.shape + known[name].shape, fill, known[name].dtype) for name in fields or known}
-        for name, values in self.get(ids[written], fields).items() if written.any() else ():
+        for name, values in self.get(ids[written], list(arrays)).items() if written.any() else ():
             arrays[name][written] = values
         return arrays
 
@@ -232,41 +234,63 @@ class Ring:
         for stream in range(self.notes["width"]):
             table.end(stream, cut=True)
 
-    def rebuild(self, fields: Mapping[str, Field], fill: Callable[[Array], Mapping[str, Any]] | None = None) -> None:
-        """Moves all whole rows to a table in which `fields` are added or replaced, under the same name and slots.
+    def extend(self, steps: Mapping[str, Any], priorities: Array | None = None) -> Array:
+        """Adds whole rows of the declared fields, `[rows * width, ...]`, or none of them. Returns their ids."""
+        table = handle_of(self.writable)
+        if len(next(iter(steps.values()))) <= self.capacity:
+            return table.add_many(steps, self._streams, True, None, priorities)
+        # A table takes that many only in parts, so they go to a new one. None of the old steps would be left anyway.
+        with self.locked:
+            draft = encoded.blank(table, table.fields, self.span()[1], dict(self.notes), _PREFIX)
+            with drafts.dropping(self._explained(draft)):
+                ids = draft.add_many(steps, self._streams, True, None, priorities)
+                self._succeed(draft)
+            return ids
 
-        `fill(slots)` gives their values, if those change. Other processes find the new table by `current`.
+    def rebuild(
+        self,
+        fields: Mapping[str, Field],
+        fill: Callable[[Array], Mapping[str, Any]] | None = None,
+        notes: Mapping[str, Any] | None = None,
+        new_steps: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Moves all whole rows to a table in which `fields` are added or replaced, under the same name and ids.
+
+        Until the end, a kill or an error leaves the old table as it was. Every handle then goes on with the new one.
+
+        Args:
+            fill: For an array of slots, gives those fields' values, if they change.
+            notes, new_steps: To be set and added as part of the same change.
         """
         old = handle_of(self.writable)
         with self.locked:
             (base, stop), width = self.span(), self.notes["width"]
             first = old.span()[0]
             whole_rows = range(first + (base - first) % width, stop - (stop - base) % width)
-            notes = {**self.notes, "base": base - whole_rows.start}
             declared = schema.declare({**old.fields, **fields}, "the buffer")
-            # Until `replace`, a kill or an error leaves the old table as it was.
-            draft = Ring.of(
-                as_table(self.store, drafts.create(old.store, _PREFIX, self.capacity, declared, old.alpha, notes))
-            )
-            copying.copy_steps(old, whole_rows, draft.handle, (lambda ids: fill(self.slots(ids))) if fill else None)
-            old.store.flush()
-            self.replace(draft)
+            draft = encoded.blank(old, declared, whole_rows.start, {**self.notes, **(notes or {})}, _PREFIX)
+            with drafts.dropping(self._explained(draft)):
+                copying.copy_steps(old, whole_rows, draft, (lambda ids: fill(self.slots(ids))) if fill else None)
+                if new_steps:
+                    draft.add_many(new_steps, self._streams, True, None, None)
+                self._succeed(draft)
 
     def replace(self, other: Ring) -> None:
         """Takes over the table of `other`, a fresh copy in the same store, under this one's name."""
         drafts.replace(handle_of(self.writable), other.handle)
-        self._use(other.table, claimed=True)
-
-    def current(self) -> Ring:
-        """For a shared ring: itself, or its successor if another process has rebuilt or replaced the table."""
-        try:
-            self.span()
-        except UsageError:
-            return Ring.of(self.store.tables[self.table.name])
-        return self
 
     def forget_claim(self) -> None:
         self._claimed = False
+
+    def _explained(self, draft: TableHandle) -> TableHandle:
+        """Errors speak of a draft as they would of this table."""
+        draft.call_it(self.handle.name)
+        draft.explain_pinning(_WHY_PINNED)
+        return draft
+
+    def _succeed(self, draft: TableHandle) -> None:
+        draft.store.flush()
+        drafts.replace(self.handle, draft)
 
     def _use(self, table: Table, claimed: bool = False) -> None:
         let_go = getattr(self, "_let_go", None)
@@ -274,6 +298,7 @@ class Ring:
             del _rings[_key(self.table)]
         self.table, self.capacity, self._claimed, self._pid = table, table.capacity or 1, claimed, os.getpid()
         self.handle = handle_of(table)
+        self._streams: list[Key] = list(range(self.notes["width"]))
         self.handle.explain_pinning(_WHY_PINNED)
         self._let_go = lifetime.hold(self, self.store, table.name)
         _rings[_key(table)] = self

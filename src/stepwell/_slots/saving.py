@@ -12,7 +12,7 @@ from stepwell._pickles import pickled_as
 from stepwell._slots import lifetime
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_by_address, find_store
-from stepwell._tables.store_handle import Address
+from stepwell._tables.store_handle import IF_MOVED, Address
 
 Reduced = tuple[Callable[..., Ring], tuple[Any, ...]]
 
@@ -73,7 +73,8 @@ def _load_reference(path: str, uuid: bytes, name: str) -> Ring:
     store = find_by_address(Address(path, uuid))
     if store is None or name not in store.tables:
         raise NotFound(
-            f"this buffer was saved by reference to table {name!r} of the store at {path!r}, which isn't there.",
+            f"this buffer was saved by reference to table {name!r} of the store at {path!r}, which isn't there."
+            + (f" {IF_MOVED}" if store is None else ""),
             errno.ENOENT,
         )
     lifetime.sweep(store)

@@ -9,9 +9,10 @@ from stepwell._api.store import PathLike, Store, as_store
 from stepwell._api.store import open as open_store
 from stepwell._errors import StepwellError
 from stepwell._os import sizes
+from stepwell._os.guards import holding
 from stepwell._schema import arguments
 from stepwell._tables import sharing
-from stepwell._tables.store_handle import Address, find_temporary, holds_store
+from stepwell._tables.store_handle import Address, find_open, is_at
 
 StoreLike = Store | PathLike | None
 
@@ -28,7 +29,7 @@ def find_store(store: StoreLike = None, directory: PathLike | None = None) -> St
     if store is None and directory is not None:
         store = os.path.join(arguments.path(directory), FOLDER)
     path = None if store is None else arguments.path(store)
-    with sharing.lock:
+    with holding(sharing.lock):
         found = _opened.get(path)
         if found is None or handle_of(found).closed or (path and not handle_of(found).is_at_its_path()):
             ram, disk = _budget("STEPWELL_RAM"), _budget("STEPWELL_DISK")
@@ -43,12 +44,12 @@ def _budget(variable: str) -> str | None:
 
 
 def find_by_address(address: Address) -> Store | None:
-    """That store, if it is still there. Never creates one."""
-    if address.path is None:
-        handle = find_temporary(address.uuid)
-        return as_store(handle) if handle else None
-    store = find_store(address.path) if holds_store(address.path) else None
-    return store if store and handle_of(store).address.uuid == address.uuid else None
+    """That store, if it is still there, or has moved and is open. Never creates one."""
+    if address.path is not None and is_at(address.path, address.uuid):
+        return find_store(address.path)
+    if (handle := find_open(address)) is None:
+        return None
+    return find_store(handle.path) if not handle.temporary and handle.is_at_its_path() else as_store(handle)
 
 
 def find_or_temporary(address: Address) -> Store:

@@ -1,48 +1,152 @@
 """The long way into a table: for its first step, and for input that needs converting or refusing."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from stepwell._engine import tables
 from stepwell._engine.layout import is_flag
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import UsageError, warn
-from stepwell._schema import schema
+from stepwell._os.guards import Finally
+from stepwell._schema import convert, pieces, schema
+from stepwell._schema.convert import Array
+from stepwell._schema.field import MAX_STEP_BYTES, fixed_size, is_ragged
 from stepwell._schema.names import flatten
 
 Result = TypeVar("Result")
+# Checks the steps against these fields, and returns the call that adds them, which gives None if those have changed.
+Prepare = Callable[[schema.Fields], Callable[[], Result | None]]
+
+# A ragged value is converted, buffered, and compared with the one before it.
+_COPIES_OF_RAGGED = 3
+# The fixed part of `ram` has room for this much.
+_SMALL = 256 << 10
 
 
-def add_cleaned(
-    table: OpenTable,
-    steps: Any,
-    write: Callable[[tuple[Any, ...]], Result | None],
-    per_row: dict[str, Any] | None = None,
-) -> Result:
-    """`write` takes clean columns. `per_row`, for many steps, names the other arguments that have an item each."""
-    flat, batched, where = flatten(steps, table.where), per_row is not None, table.where
+class Rows(NamedTuple):
+    """What goes with many steps, as `TableHandle.add_many` has it."""
+
+    keys: list[int | bytes] | None
+    in_turns: bool
+    mask: Array | None
+    priorities: Array | None
+
+    def check(self, count: int, where: str) -> None:
+        per_row = {"streams": None if self.in_turns else self.keys, "mask": self.mask, "priorities": self.priorities}
+        for name, items in per_row.items():
+            if items is not None and len(items) != count:
+                raise UsageError(f"{where}: got {count} steps, but {len(items)} items in `{name}`.")
+
+
+def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | None, evict: bool) -> int:
+    flat = flatten(step, table.where)
+
+    def prepare(fields: schema.Fields) -> Callable[[], int | None]:
+        ragged = (convert.size_of(flat[name], field) for name, field in _ragged(fields, flat).items())
+        scratch = _require_scratch(table, sum(ragged))
+        columns = schema.clean(flat, fields, False, table.where)
+        return _with_scratch(table, scratch, lambda: table.native.add(columns, key, priority, evict))
+
+    return _add(table, flat, False, prepare)
+
+
+def add_rows(table: OpenTable, steps: Any, rows: Rows, evict: bool) -> bytearray:
+    flat, where = flatten(steps, table.where), table.where
+
+    def write(values: Any, count: int = 0) -> bytearray | None:
+        keys = rows.keys or []
+        return table.native.add_many(values, keys, rows.in_turns, rows.mask, rows.priorities, evict, count=count)
+
+    def prepare(fields: schema.Fields) -> Callable[[], bytearray | None]:
+        ragged = _ragged_sizes(fields, flat)
+        scratch = _require_scratch(table, int(np.max(ragged, initial=0)))
+        parts = pieces.split(flat, sum(map(fixed_size, fields.values())) + ragged, table.store.budget.piece_bytes)
+        if parts is None:
+            columns = schema.clean(flat, fields, True, where)
+            rows.check(len(columns[0]), where)
+            return _with_scratch(table, scratch, functools.partial(write, columns))
+
+        def piece_at(start: int) -> tuple[Any, ...]:
+            return schema.clean(parts.take(parts.starting_at(start)), fields, True, where)
+
+        def write_pieces() -> bytearray | None:
+            with table.store.locked:
+                return write(piece_at, parts.count) if table.layout.fields == fields else None
+
+        # A long call is stored in parts, so all is checked before any is.
+        for part in parts:
+            piece_at(part.start)
+        rows.check(parts.count, where)
+        return _with_scratch(table, scratch, write_pieces)
+
+    return _add(table, flat, True, prepare)
+
+
+def _add(table: OpenTable, flat: Mapping[str, Any], batched: bool, prepare: Prepare[Result]) -> Result:
+    where = table.where
     while True:
         table.native.span()
         fixed, declared = table.layout.fields, table.entry.declared
         fields = fixed or schema.infer(flat, schema.from_text(declared), batched, where)
-        columns = schema.clean(flat, fields, batched, where)
-        for name, items in (per_row or {}).items():
-            if items is not None and len(items) != len(columns[0]):
-                raise UsageError(f"{where}: got {len(columns[0])} steps, but {len(items)} items in `{name}`.")
-        if not fixed and not table.entry.pinned:
-            warn_of_idle_flags(fields, where)
-        if not fixed and not tables.fix_fields(table, declared, fields):
-            continue
-        try:
-            result = write(columns)
-        finally:
-            if not fixed:
-                tables.unfix_fields(table)
-        # None: another writer's first step failed, and took the fields back.
+        write = prepare(fields)
+        if fixed:
+            result = write()
+        else:
+            if not table.entry.pinned:
+                warn_of_idle_flags(fields, where)
+            with table.store.locked:
+                table.native.span()
+                if table.entry.fields or table.entry.declared != declared:
+                    continue
+                with Finally(functools.partial(tables.unfix_fields, table)):
+                    tables.fix_fields(table, declared, fields)
+                    result = write()
+        # None: the fields had been fixed without a step, and were taken back.
         if result is not None:
             return result
         if table.layout.fields is fixed:
             raise UsageError(f"{where}: can't read these arrays' memory. Pass plain NumPy arrays.")
+
+
+def _ragged(fields: schema.Fields, flat: Mapping[str, Any]) -> schema.Fields:
+    return {name: field for name, field in fields.items() if is_ragged(field) and name in flat}
+
+
+def _ragged_sizes(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
+    """The bytes of each row's ragged values. It is 0 if there are none, or if cleaning will refuse them."""
+    columns = [(flat[name], field) for name, field in _ragged(fields, flat).items()]
+    if not all(pieces.can_slice(values) for values, _ in columns) or len({len(values) for values, _ in columns}) != 1:
+        return 0
+    # Each value is also an object.
+    return sum(np.fromiter((convert.size_of(row, field) + 64 for row in values), np.int64) for values, field in columns)
+
+
+def _require_scratch(table: OpenTable, ragged_bytes: int) -> int:
+    """Returns what a step with so many ragged bytes takes beyond the table's usual scratch space."""
+    if not _SMALL < ragged_bytes <= MAX_STEP_BYTES:
+        return 0
+    with table.store.locked:
+        more = _COPIES_OF_RAGGED * ragged_bytes
+        table.store.budget.require(more, f"{table.where}: a step with {ragged_bytes:,} bytes of ragged values")
+    return more
+
+
+def _with_scratch(table: OpenTable, size: int, write: Callable[[], Result]) -> Callable[[], Result]:
+    store = table.store
+
+    def give_back() -> None:
+        store.budget.charge("large step", 0)
+        store.session.free_scratch()
+
+    def write_within_ram() -> Result:
+        with store.locked, Finally(give_back):
+            store.budget.charge("large step", size)
+            return write()
+
+    return write_within_ram if size else write
 
 
 def warn_of_idle_flags(fields: schema.Fields, where: str) -> None:

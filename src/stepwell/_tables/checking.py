@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stepwell._engine import durability
 from stepwell._engine.layout import EPISODE_SIZE, OPENS, Tape
 from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable
-from stepwell._errors import Missing
+from stepwell._errors import Gone, Missing, written_elsewhere
 from stepwell._tables.repair import close_gaps
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
@@ -30,8 +30,9 @@ def check(store: StoreHandle, repair: bool) -> list[str]:
                 engine.journal.compact()
     checks = []
     for name in store.table_names():
-        with contextlib.suppress(Missing):  # it has been dropped since
+        with contextlib.suppress(Missing, Gone):  # it has been dropped since
             checks.append(_Check(TableHandle.find(store, name), repair))
+    store.require_open()
     # Closing one table's gaps can evict another's steps, so all are counted first.
     if repair and any(each.bad for each in checks):
         for each in checks:
@@ -39,6 +40,8 @@ def check(store: StoreHandle, repair: bool) -> list[str]:
         for each in checks:
             each.count_evicted()
     problems += [f"table {each.name!r}: {problem}" for each in checks for problem in each.problems]
+    if problems and engine.follower and engine.follower.was_changed_elsewhere():
+        raise written_elsewhere(store.path)
     if repair:
         engine.salvaged = []
         durability.flush(engine)

@@ -107,6 +107,10 @@ class StepWriter:
                     self._end(stream, end)
             start = rows.stop
 
+    def finish(self, stream: int) -> None:
+        """Ends the episode at the stream's last step so far."""
+        self._end(stream, FINISHES_EPISODE)
+
     def hand_over(self, stream: int, key: Key) -> None:
         """Lets a running stream go on under the table's own key."""
         self._target._writable().native.rename_stream(self._running.pop(stream), key)
@@ -168,7 +172,7 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
 def read_steps(source: TableHandle, piece: range) -> tuple[dict[str, Any], Any]:
     """The steps by flat name, and their priorities or None."""
     ids = np.arange(piece.start, piece.stop)
-    steps = names.flatten(source.reader().get(ids, length=None, fields=None), source.where)
+    steps = names.flatten(source.get(ids, length=None, fields=None), source.where)
     return steps, None if source.alpha is None else source.priorities(ids)
 
 

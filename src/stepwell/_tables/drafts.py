@@ -18,14 +18,16 @@ from typing import Any
 from stepwell._engine import tables
 from stepwell._engine.catalog import Entry
 from stepwell._engine.engine import Engine
-from stepwell._errors import AlreadyExists
+from stepwell._errors import AlreadyExists, StepwellError
+from stepwell._os.guards import Finally
 from stepwell._os.processes import has_ended, this_process
 from stepwell._schema import schema
+from stepwell._tables.sharing import Shared
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
 
 # The names of the tables that this process holds, in each store.
-_held: weakref.WeakKeyDictionary[Engine, collections.Counter[str]] = weakref.WeakKeyDictionary()
+_held: weakref.WeakKeyDictionary[Shared, collections.Counter[str]] = weakref.WeakKeyDictionary()
 
 
 def create(
@@ -53,17 +55,29 @@ def create_with(store: StoreHandle, prefix: str, make: Callable[[Engine, str], i
 
 @contextlib.contextmanager
 def unfinished(
-    store: StoreHandle, prefix: str, capacity: int | None, declared: schema.Fields, alpha: float | None
+    store: StoreHandle, prefix: str, capacity: int | None, declared: schema.Fields, alpha: float | None, **more: Any
 ) -> Iterator[TableHandle]:
     """A draft that is dropped at the end of the block, unless it has been published."""
     with store.locked:
-        draft = create(store, prefix, capacity, declared, alpha)
+        draft = create(store, prefix, capacity, declared, alpha, **more)
         hold(store, name := draft.name)
     try:
         yield draft
     finally:
         let_go(store, name)
         sweep(store, [name])
+
+
+def dropping(draft: TableHandle) -> Finally:
+    """Under the lock. Drops a draft that nobody else knows at the block's end, unless it has replaced a table."""
+    engine, name = draft.store._engine, draft.name
+
+    def drop() -> None:
+        with contextlib.suppress(StepwellError), engine.changing:
+            if name in engine.catalog.ids_by_name:
+                tables.drop(engine, engine.catalog.ids_by_name[name])
+
+    return Finally(drop)
 
 
 def publish(draft: TableHandle, name: str) -> None:
@@ -91,12 +105,12 @@ def replace(old: TableHandle, draft: TableHandle) -> None:
 
 
 def hold(store: StoreHandle, name: str) -> None:
-    _held.setdefault(store._engine, collections.Counter())[name] += 1
+    _held.setdefault(store._shared, collections.Counter())[name] += 1
 
 
 def let_go(store: StoreHandle, name: str) -> bool:
     """Returns whether that was the last hold."""
-    held = _held.get(store._engine, collections.Counter())
+    held = _held.get(store._shared, collections.Counter())
     held[name] -= 1
     if held[name] > 0:
         return False
@@ -108,17 +122,23 @@ def let_go_of_all() -> None:
     _held.clear()
 
 
-def can_sweep(store: StoreHandle) -> bool:
-    """Not from a finalizer or a signal handler that has cut into a call."""
-    return not store._engine.session.in_use_by_this_thread()
+def sweep_if_free(store: StoreHandle, names: Iterable[str] | None) -> bool | None:
+    """For a finalizer: as `sweep`, but it gives None where that would wait, or has cut into a call."""
+    session = store._engine.session
+    if session.in_use_by_this_thread():
+        return None
+    with session.locked_if_free() as free:
+        return sweep(store, names) if free else None
 
 
 def sweep(store: StoreHandle, names: Iterable[str] | None = None) -> bool:
     """Drops the unwanted drafts among `names`, or all. Returns False if one has to wait for this process's workers."""
     engine, done = store._engine, True
+    if engine.files.readonly:
+        return True
     with engine.changing:
-        ids, held = engine.catalog.ids_by_name, _held.get(engine, collections.Counter())
-        for name in ids.keys() - held.keys() if names is None else ids.keys() & names:
+        ids, held = engine.catalog.ids_by_name, _held.get(store._shared, collections.Counter())
+        for name in (ids.keys() if names is None else ids.keys() & names) - set(held):
             entry = engine.catalog.entries[id := engine.catalog.ids_by_name[name]]
             if _is_unwanted(engine, entry):
                 tables.drop(engine, id)
@@ -132,7 +152,7 @@ def _is_unwanted(engine: Engine, entry: Entry) -> bool:
         return False
     ours = entry.owner == this_process()
     if entry.notes and entry.notes.get("shared"):
-        return engine.session.alone() and not (ours and _has_workers())
+        return engine.session.alone() and not engine.session.has_readers() and not (ours and _has_workers())
     return ours or engine.session.alone() or has_ended(entry.owner)
 
 

@@ -1,17 +1,20 @@
 """Copies a whole table into a draft without decoding it, directly or by way of a pickle or a checkpoint."""
 
-import contextlib
 import errno
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from stepwell._engine import encoded
+from stepwell._engine.catalog import LINEAGE
 from stepwell._engine.engine import Engine
 from stepwell._engine.files import VERSION
+from stepwell._engine.open_store import lock_all
 from stepwell._errors import Damaged, UsageError
 from stepwell._os.processes import this_process
-from stepwell._tables import drafts
+from stepwell._schema import schema
+from stepwell._tables import drafts, episodes
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
 
@@ -51,16 +54,29 @@ def copy(source: TableHandle, store: StoreHandle, prefix: str) -> TableHandle:
     return _write(description, encoded.read(table, description), store, prefix)
 
 
-@contextlib.contextmanager
-def both_locked(one: StoreHandle, other: StoreHandle) -> Iterator[None]:
-    first, second = sorted((one._open(), other._open()), key=lambda engine: engine.files.identity())
-    with first.locked, second.locked:
-        yield
+def blank(like: TableHandle, fields: schema.Fields, first: int, notes: dict[str, Any], prefix: str) -> TableHandle:
+    """An empty draft with these fields, whose ids begin at `first`. The caller has the lock.
+
+    If it is given the steps of `like`, those episodes that have their start keep their ids, or nearly.
+    """
+    table = like._current()
+    episode = max(0, table.head().episodes - episodes.count(table))
+    description = encoded.blank(table, schema.to_text(fields), first, episode, notes)
+    zeros = bytes(sum(size for _, _, size in description.tapes))
+
+    def make(engine: Engine, name: str) -> int:
+        return encoded.write(engine, description, [zeros], name=name, owner=this_process())
+
+    return drafts.create_with(like.store, prefix, make)
+
+
+def both_locked(one: StoreHandle, other: StoreHandle) -> AbstractContextManager[object]:
+    return lock_all([one._open(), other._open()])
 
 
 def _write(description: encoded.EncodedTable, chunks: Iterable[bytes], store: StoreHandle, prefix: str) -> TableHandle:
-    # The note that says who writes to the original isn't true of a copy.
-    notes = {name: value for name, value in description.values["notes"].items() if name != "writer"}
+    # The notes that say who writes to the original, and whose place it has taken, aren't true of a copy.
+    notes = {name: value for name, value in description.values["notes"].items() if name not in ("writer", LINEAGE)}
 
     def make(engine: Engine, name: str) -> int:
         return encoded.write(engine, description, chunks, name=name, owner=this_process(), notes=notes)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from stepwell._engine.layout import EPISODE_SIZE, FINISHES, OPENS, Tape
+from stepwell._engine.layout import EPISODE_SIZE, FINISHES, Tape
 from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable, T
 from stepwell._errors import Missing, damaged
 from stepwell._read.table_cache import stream_starts
+from stepwell._schema.convert import Array
 from stepwell._tables.table_handle import TableHandle
 
 _ENDLESS = 2**62
@@ -21,16 +22,16 @@ class Span(NamedTuple):
     whole: bool
 
 
-def live(handle: TableHandle) -> tuple[list[int], range]:
+def live(handle: TableHandle) -> tuple[Array, range]:
     """The episodes that have a live step: those that have lost their start, and the rest."""
     with handle.store.locked:
         table = handle._open()
-        return sorted(_without_start(table)), _begun(table)
+        return stream_starts(table).episodes, _begun(table)
 
 
 def count(table: OpenTable) -> int:
     """Under the lock."""
-    return len(_without_start(table)) + len(_begun(table))
+    return len(stream_starts(table).episodes) + len(_begun(table))
 
 
 def find(handle: TableHandle, id: int) -> Span:
@@ -38,7 +39,7 @@ def find(handle: TableHandle, id: int) -> Span:
         table = handle._open()
         # Recovery doesn't mend the records of episodes that began before the table's first step.
         first = table.number(Tape.EPISODES, id * EPISODE_SIZE) if id >= table.entry.episode else -1
-        if first < table.native.span()[0] and (first := _without_start(table).get(id, -1)) < 0:
+        if first < table.native.span()[0] and (first := stream_starts(table).oldest_of(id)) < 0:
             raise Missing(f"episode {id} of {table.where} has been evicted. Call `episodes()` again.")
         header = table.headers(first, first + 1)[0]
         if header[EPISODE] != id:
@@ -56,11 +57,11 @@ def walk(handle: TableHandle, id: int, steps: int) -> int:
 
 def id_at(handle: TableHandle, id: int, span: Span, index: int) -> int:
     """Of a step of `span`, whose earlier ones may have been evicted since."""
-    table = handle._open()
     if span.last - span.first == span.length - 1:
         return span.first + index
     with handle.store.locked:
-        if span.first < table.native.span()[0] and (oldest := _without_start(table).get(id)) is not None:
+        table = handle._open()
+        if span.first < table.native.span()[0] and (oldest := stream_starts(table).oldest_of(id)) >= 0:
             first_t = int(table.headers(span.last, span.last + 1)[0, T]) - span.length + 1
             evicted = int(table.headers(oldest, oldest + 1)[0, T]) - first_t
             if evicted <= index:
@@ -71,13 +72,6 @@ def id_at(handle: TableHandle, id: int, span: Span, index: int) -> int:
 def _begun(table: OpenTable) -> range:
     """The episodes whose first step is live."""
     return range(table.first_episode(table.native.span()[0]), table.head().episodes)
-
-
-def _without_start(table: OpenTable) -> dict[int, int]:
-    """The oldest live id of each episode that has lost its start."""
-    ids, headers = stream_starts(table)
-    inside = headers[:, FLAGS] & OPENS == 0
-    return dict(zip(headers[inside, EPISODE].tolist(), ids[inside].tolist(), strict=True))
 
 
 def _has_record(table: OpenTable, id: int) -> bool:

@@ -6,6 +6,7 @@ import errno
 import os
 import weakref
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from stepwell._engine import durability, tables
@@ -17,6 +18,8 @@ from stepwell._engine.ram_budget import MIN_RAM as MIN_RAM
 from stepwell._engine.snapshot import Snapshot
 from stepwell._errors import Missing, NotFound, StepwellError, UsageError, closed, os_errors
 from stepwell._os import mounts, sizes
+from stepwell._os.guards import holding
+from stepwell._read.rng import Rng
 from stepwell._schema import names
 from stepwell._tables import sharing
 from stepwell._tables.sharing import Shared
@@ -25,6 +28,7 @@ Size = int | float | str
 
 # The data file's magic, version and UUID.
 _IDENTITY_BYTES = 28
+IF_MOVED = "If the store has moved, open it at its new path first, and keep it open while loading."
 
 
 class Address(NamedTuple):
@@ -35,20 +39,27 @@ class Address(NamedTuple):
 
 
 class StoreHandle:
-    """A process's handles of one store share its engine, which closes with the last of them.
+    """A process's handles of one store share its engine, which closes with the last of them."""
 
-    Attributes:
-        locked: Holds the store's lock, so that nobody else changes it. Its holder may still make any call.
-    """
-
-    def __init__(self, shared: Shared, readonly: bool, evict: bool) -> None:
-        self._shared, self._engine = shared, shared.engine
+    def __init__(self, shared: Shared, readonly: bool, evict: bool, rng: Rng) -> None:
+        self._shared, self._user, self.rng = shared, object(), rng
         self.closed, self.writable, self.evict = False, not readonly, evict
+        self._flushes = not readonly
         files = self._engine.files
-        self.path, self.temporary, self.locked = files.path, files.temporary, self._engine.locked
+        self.path, self.temporary = files.path, files.temporary
         self.address = Address(None if files.temporary else files.path, files.uuid)
-        shared.retain(self)
-        self._release = weakref.finalize(self, shared.release, not readonly)
+        self._finalizer = weakref.finalize(self, shared.release_collected, self._user)
+        self._finalizer.atexit = False
+        shared.retain(self, self._user)
+
+    @property
+    def _engine(self) -> Engine:
+        return self._shared.engine
+
+    @property
+    def locked(self) -> AbstractContextManager[object]:
+        """Holds the store's lock, so that nobody else changes it. Its holder may still make any call."""
+        return self._shared.engine.locked
 
     @property
     def ram(self) -> int:
@@ -56,8 +67,7 @@ class StoreHandle:
 
     @property
     def piece_bytes(self) -> int:
-        """How much of a table a long job may hold at a time."""
-        return min(4 << 20, self.ram // 64)
+        return self._engine.budget.piece_bytes
 
     def require_open(self) -> None:
         if self.closed:
@@ -71,12 +81,12 @@ class StoreHandle:
         return closed(self.path) if self.closed else UsageError(f"store {self.path!r} was opened with readonly=True.")
 
     def is_alone(self) -> bool:
-        """Whether no other process has the store open."""
+        """Whether no other process has the store open for writing."""
         return self._engine.session.alone()
 
     def is_gone(self) -> bool:
         """Whether this process's last handle of it has been closed."""
-        return not self._engine.files.fds
+        return not self._shared.is_open
 
     def is_at_its_path(self) -> bool:
         return sharing.at_path(self.path) is self._shared
@@ -101,7 +111,9 @@ class StoreHandle:
 
     def close(self) -> None:
         self.closed, self.writable = True, False
-        self._release()
+        self._shared.release(self._user, self._flushes)
+        self._flushes = False
+        self._finalizer.detach()
 
     def snapshot(self, path: str, wanted: Iterable[str] | None) -> None:
         engine = self._open()
@@ -111,13 +123,14 @@ class StoreHandle:
 
         with engine.locked:
             table_ids()
-        Snapshot(path).take(engine, table_ids, self._shared.rng.state)
+        Snapshot(path).take(engine, table_ids, self.rng.state)
 
     def pickled(self) -> tuple[Any, ...]:
         """The arguments of `unpickle`."""
         files = self._open().files
         holder = (os.getpid(), list(files.fds)) if files.temporary else None
-        return files.path, files.uuid, holder, self.ram, not self.writable, self.evict, self._shared.rng.seed
+        origin = () if self.writable else self.rng.next_origin()
+        return files.path, files.uuid, holder, self.ram, not self.writable, self.evict, self.rng.seed, origin
 
     def _open(self) -> Engine:
         self.require_open()
@@ -133,15 +146,18 @@ class StoreHandle:
 
 def open_store(path: str | None, options: Options, evict: bool, seed: int | None) -> StoreHandle:
     """With no path, the store is temporary."""
-    files = Files(mounts.temporary_folder(), temporary=True) if path is None else Files(path)
+    files = Files(mounts.temporary_folder(), temporary=True) if path is None else Files(path, readonly=options.readonly)
     return _open_files(files, options, evict, seed)
 
 
-def _open_files(files: Files, options: Options, evict: bool, seed: int | None) -> StoreHandle:
-    with sharing.lock:
+def _open_files(
+    files: Files, options: Options, evict: bool, seed: int | None, origin: tuple[int, ...] = ()
+) -> StoreHandle:
+    with holding(sharing.lock):
         if shared := None if files.temporary else sharing.at_path(files.path):
-            shared.join(options)
-        return StoreHandle(shared or Shared(files, options, seed), options.readonly, evict)
+            shared.join(files.path, options)
+        shared = shared or Shared(files, options)
+        return StoreHandle(shared, options.readonly, evict, shared.rng(seed, origin))
 
 
 def unpickle(
@@ -152,33 +168,45 @@ def unpickle(
     readonly: bool,
     evict: bool,
     seed: int | None,
+    origin: tuple[int, ...] = (),
 ) -> StoreHandle:
     """A handle like the pickled one: one that this process has, if any."""
     options = Options(ram, readonly=readonly)
-    with sharing.lock:
-        shared = sharing.temporary(uuid) if holder else sharing.at_path(path)
-        if shared and shared.engine.files.uuid == uuid:
-            handles: list[StoreHandle] = list(shared.handles)
+    with holding(sharing.lock):
+        if shared := _find_open(Address(None if holder else path, uuid)):
+            handles: list[StoreHandle] = [handle for handle in shared.handles if not handle.closed]
             for handle in handles:
-                if not handle.closed and (handle.writable, handle.evict) == (not readonly, evict):
+                if (handle.writable, handle.evict) == (not readonly, evict) and seed in (None, handle.rng.seed):
                     return handle
-            shared.join(options)
-            return StoreHandle(shared, readonly, evict)
+            shared.join(path if sharing.at_path(path) is shared else shared.engine.files.path, options)
+            return StoreHandle(shared, readonly, evict, shared.rng(seed, origin))
         if holder:
             return _open_files(Files.of_process(path, *holder, uuid), options, evict, seed)
         if not holds_store(path):
-            raise NotFound(f"the pickled handle names a store at {path!r}, and there is none.", errno.ENOENT)
-        handle = open_store(path, options, evict, seed)
-    if handle.address.uuid != uuid:
-        handle.close()
-        raise NotFound(f"the store at {path!r} isn't the one that was pickled.", errno.ENOENT)
-    return handle
+            raise NotFound(f"the pickled handle names a store at {path!r}, and there is none. {IF_MOVED}", errno.ENOENT)
+        if not is_at(path, uuid):
+            raise NotFound(f"the store at {path!r} isn't the one that was pickled. {IF_MOVED}", errno.ENOENT)
+        return _open_files(Files(path, readonly=readonly), options, evict, seed, origin)
 
 
-def find_temporary(uuid: bytes) -> StoreHandle | None:
-    """A writable handle that this process has."""
-    shared = sharing.temporary(uuid)
-    return next((handle for handle in shared.handles if handle.writable), None) if shared else None
+def find_open(address: Address) -> StoreHandle | None:
+    """A handle that this process has of that store, also if it has moved; a writable one if there is any."""
+    shared = _find_open(address)
+    handles: list[StoreHandle] = [handle for handle in shared.handles if not handle.closed] if shared else []
+    return max(handles, key=lambda handle: handle.writable, default=None)
+
+
+def _find_open(address: Address) -> Shared | None:
+    """A copy has the original's UUID, so the store at the path goes first."""
+    if address.path is not None and is_at(address.path, address.uuid):
+        return sharing.at_path(address.path)
+    return sharing.with_uuid(address.uuid)
+
+
+def is_at(path: str, uuid: bytes) -> bool:
+    if shared := sharing.at_path(path):
+        return shared.engine.files.uuid == uuid
+    return (identity_at(path) or b"").endswith(uuid)
 
 
 def holds_store(path: str) -> bool:

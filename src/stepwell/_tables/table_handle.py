@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from stepwell._engine import reclaim, tables
+from stepwell._engine.layout import FAN
 from stepwell._engine.open_table import OpenTable
-from stepwell._errors import Missing
+from stepwell._errors import Gone, Missing
+from stepwell._os.guards import Finally
+from stepwell._read.batch import Batch
 from stepwell._read.reader import MixtureReader, Reader
-from stepwell._read.request import Window
+from stepwell._read.request import Wanted, Window
 from stepwell._read.samplers.base import TableSampler
 from stepwell._read.samplers.choosing import sampler_for
-from stepwell._schema import arguments, schema
+from stepwell._schema import arguments, names, pieces, schema
 from stepwell._schema.convert import Array
-from stepwell._schema.field import Field
-from stepwell._tables.adding import add_cleaned
+from stepwell._schema.field import Field, fixed_size
+from stepwell._tables.adding import Rows, add_one, add_rows
 from stepwell._tables.store_handle import StoreHandle
 
 # A stream's key, as `arguments.stream` makes it.
 Key = int | bytes
+Result = TypeVar("Result")
 
 
 class TableHandle:
-    """Each call refuses a closed store, and each that writes a read-only one. Arguments are clean, apart from steps."""
+    """Each call refuses a closed store, and each that writes a read-only one. Arguments are clean, apart from steps.
+
+    A handle outlives its `OpenTable`: it goes on with a table that has taken that one's place, or with the same table
+    in a new engine. A call that this overtakes is made again.
+    """
 
     __slots__ = ("_reader", "_table", "store")
 
@@ -79,8 +88,8 @@ class TableHandle:
 
     @property
     def uid(self) -> int:
-        """Tells it from all other tables, also from an earlier one of the same name."""
-        return self._table.entry.uid
+        """Tells it from all other tables, also from an earlier one of the same name. A rebuild keeps it."""
+        return self._table.entry.lineage
 
     @property
     def alpha(self) -> float | None:
@@ -113,36 +122,54 @@ class TableHandle:
 
     def span(self) -> tuple[int, int]:
         """The oldest live id, and the next id."""
-        return self._open().native.span()
+        table = self._open()
+        try:
+            return table.native.span()
+        except Gone:
+            if not self._has_followed(table):
+                raise
+        return self.span()
 
     def span_and_notes(self) -> tuple[int, int, Any]:
         """Both from one look at the catalog."""
-        table = self._open()
-        return *table.native.span(), table.entry.notes
+        return *self.span(), self._table.entry.notes
 
     def top_priority(self) -> float:
         """The largest so far. Under the lock, unless no other process writes."""
         return self._open().head().top_priority
 
     def is_same_as(self, other: TableHandle) -> bool:
-        return self._table is other._table
+        return self.store._shared is other.store._shared and self.uid == other.uid
 
     # Reading.
 
     def reader(self) -> Reader:
-        if self.store.closed:
-            raise self.store.refusal()
-        if self._reader is None:
-            self._reader = Reader([self._table], self.store._shared.rng)
-        return self._reader
+        table, reader = self._open(), self._reader
+        if reader is None or reader.tables[0] is not table:
+            reader = self._reader = Reader([table], self.store.rng)
+        return reader
+
+    def get(self, ids: Array, length: int | None, fields: Wanted, *, warn_of_jumps: bool = False) -> Batch:
+        return self._on_table(lambda _: self.reader().get(ids, length, fields, warn_of_jumps))
 
     def sampler(self, window: Window | None = None) -> TableSampler:
         return sampler_for(self._open(), window)
 
     def priorities(self, ids: Array) -> Array:
         values = np.empty(ids.shape)
-        self._open().native.priorities(ids, values)
+        self._on_table(lambda table: table.native.priorities(ids, values))
         return values
+
+    def changed_priorities(self, stamp: int | None) -> tuple[int, Array | None]:
+        """Under the lock. Returns a new stamp, and the first id of each run of 64 that has changed since the old one.
+
+        That is None if any may have. New steps don't count.
+        """
+        native = self._open().native
+        now = native.priority_stamp()
+        if stamp is None or stamp > now:
+            return now, None
+        return now, FAN * np.array(native.changed_priorities(stamp) if stamp < now else [], np.int64)
 
     # Writing steps.
 
@@ -150,33 +177,39 @@ class TableHandle:
         store, table = self.store, self._table
         if not store.writable:
             raise store.refusal()
-        id = table.native.add(step, key, priority, store.evict) if isinstance(step, dict) else None
-        return self._add_converted(step, key, priority) if id is None else id
+        try:
+            id = table.native.add(step, key, priority, store.evict) if isinstance(step, dict) else None
+            return add_one(table, step, key, priority, store.evict) if id is None else id
+        except Gone:
+            if not self._has_followed(table):
+                raise
+        return self.add(step, key, priority)
 
     def add_many(
-        self, steps: Any, keys: list[Key] | None, one_stream: bool, mask: Array | None, priorities: Array | None
+        self, steps: Any, keys: list[Key] | None, in_turns: bool, mask: Array | None, priorities: Array | None
     ) -> Array:
-        """With no keys, the streams are 0, 1, 2 and so on."""
+        """With no keys, the streams are 0, 1, 2 and so on. With `in_turns`, the keys repeat until the steps end."""
         table, evict = self._writable(), self.store.evict
+        try:
+            is_plain = isinstance(steps, dict) and keys != []
+            ids = table.native.add_many(steps, keys or [], in_turns, mask, priorities, evict) if is_plain else None
+            if ids is None:
+                ids = add_rows(table, steps, Rows(keys, in_turns, mask, priorities), evict)
+            return np.frombuffer(ids, np.int64)
+        except Gone:
+            if not self._has_followed(table):
+                raise
+        return self.add_many(steps, keys, in_turns, mask, priorities)
 
-        def write(values: Any) -> bytearray | None:
-            return table.native.add_many(values, keys or [], one_stream, mask, priorities, evict)
-
-        if (ids := write(steps) if isinstance(steps, dict) and keys != [] else None) is None:
-            per_row = {"streams": None if one_stream else keys, "mask": mask, "priorities": priorities}
-            ids = add_cleaned(table, steps, write, per_row)
-        return np.frombuffer(ids, np.int64)
-
-    def add_columns(
-        self, columns: tuple[Any, ...], keys: list[Key], one_stream: bool, priorities: Array | None
-    ) -> bool:
+    def add_columns(self, columns: tuple[Any, ...], keys: list[Key], in_turns: bool, priorities: Array | None) -> bool:
         """For steps that `schema.clean` made elsewhere. Returns False if they don't fit the fields."""
         native = self._writable().native
-        return native.add_many(columns, keys, one_stream, None, priorities, self.store.evict) is not None
+        return native.add_many(columns, keys, in_turns, None, priorities, self.store.evict) is not None
 
     def end(self, key: Key, *, cut: bool) -> None:
         """Finishes the stream's episode, or ends the stream for good without finishing it."""
-        self._writable().native.end(key, cut=cut)
+        self.store.require_writable()
+        self._on_table(lambda table: table.native.end(key, cut=cut))
 
     def issued(self, ids: Any) -> Array:
         """Cleans ids to write to. One that this table never gave out is a mistake, not a late write."""
@@ -188,18 +221,38 @@ class TableHandle:
 
     def update(self, ids: Array, columns: dict[str, Array]) -> int:
         """Returns how many ids weren't live."""
-        table = self._writable()
+        self.store.require_writable()
         if not (ids >= 0).any():
             return len(ids)
-        return table.native.update(ids, [table.layout.index[name] for name in columns], tuple(columns.values()))
+        values = tuple(columns.values())
+        return self._on_table(lambda table: table.native.update(ids, [table.layout.index[n] for n in columns], values))
+
+    def update_converting(self, ids: Array, values: Any) -> int:
+        """For a user's values, and ids of any shape. Many are converted a piece at a time."""
+        fields, where = self.fields, self.where
+        flat = names.flatten(values, where)
+        row_bytes = math.prod(ids.shape[1:]) * sum(fixed_size(fields[name]) for name in flat.keys() & fields.keys())
+        parts = pieces.split(flat, row_bytes, self.store.piece_bytes) if ids.ndim else None
+        if parts is None or parts.count != len(ids):
+            return self.update(ids.reshape(-1), schema.clean_update(flat, fields, ids.shape, where))
+
+        def clean(rows: slice) -> dict[str, Array]:
+            return schema.clean_update(parts.take(rows), fields, ids[rows].shape, where)
+
+        for rows in parts:
+            clean(rows)
+        with self.store.locked:
+            return sum(self.update(ids[rows].reshape(-1), clean(rows)) for rows in parts)
 
     def set_priorities(self, ids: Array, priorities: Array) -> int:
         """Returns how many ids weren't live."""
-        return self._writable().native.set_priorities(ids, priorities)
+        self.store.require_writable()
+        return self._on_table(lambda table: table.native.set_priorities(ids, priorities))
 
     def discard(self, before: int) -> None:
-        table = self._writable()
-        with table.store.changing:
+        self.store.require_writable()
+        with self.store._engine.changing:
+            table = self._current()
             first, next_id = table.native.span()
             if min(before, next_id) > first:
                 reclaim.discard(table, min(before, next_id))
@@ -207,8 +260,9 @@ class TableHandle:
     # Changing the table.
 
     def declare(self, fields: schema.Fields) -> None:
-        table = self._writable()
-        with table.store.changing:
+        self.store.require_writable()
+        with self.store._engine.changing:
+            table = self._current()
             if operations := tables.changes(table, None, fields, None):
                 table.store.journal.commit(*operations)
 
@@ -220,42 +274,93 @@ class TableHandle:
 
     def set_notes(self, notes: Mapping[str, Any], *, keep_for_good: bool = False) -> None:
         """Sets some of them, which costs a record in the catalog. A draft that is kept for good loses its owner."""
-        table = self._writable()
-        with table.store.changing:
-            entry = self._current().entry
+        self.store.require_writable()
+        with self.store._engine.changing:
+            table = self._current()
+            entry = table.entry
             values = {"notes": {**(entry.notes or {}), **notes}, "owner": None if keep_for_good else entry.owner}
             if any(getattr(entry, name) != value for name, value in values.items()):
                 table.store.journal.commit(["set", table.table_id, values])
 
     def clear(self, note: str) -> None:
         """Drops all steps, forgets the largest priority, and sets that note to the next id."""
-        table = self._writable()
-        with table.store.changing:
+        self.store.require_writable()
+        with self.store._engine.changing:
+            table = self._current()
             tables.clear(table, {**(self.notes or {}), note: self.span()[1]})
+
+    def call_it(self, name: str) -> None:
+        """Has errors name a draft as the table that it is to become."""
+        self._table.where = f"table {name!r}"
 
     def explain_pinning(self, why: str) -> None:
         """Gives the words with which a full disk budget says why it can't evict from this table."""
         self._table.why_pinned = why
 
-    def _add_converted(self, step: Any, key: Key, priority: float | None) -> int:
-        table, evict = self._table, self.store.evict
-        return add_cleaned(table, step, lambda columns: table.native.add(columns, key, priority, evict))
-
     def _open(self) -> OpenTable:
         if self.store.closed:
             raise self.store.refusal()
+        if self._table.is_retired:
+            self._has_followed(self._table)
         return self._table
 
     def _current(self) -> OpenTable:
         """Caught up with the catalog."""
-        self._open().native.span()
+        self.span()
         return self._table
 
     def _writable(self) -> OpenTable:
         if not self.store.writable:
             raise self.store.refusal()
-        return self._table
+        return self._open()
+
+    def _on_table(self, job: Callable[[OpenTable], Result]) -> Result:
+        while True:
+            table = self._open()
+            try:
+                return job(table)
+            except Gone:
+                if not self._has_followed(table):
+                    raise
+
+    def _has_followed(self, gone: OpenTable) -> bool:
+        """Moves on from that table, if it has a successor."""
+        engine = self.store._open()
+        if engine.session.in_mid_change():
+            return self._follow(gone)
+        with engine.locked:
+            return self._follow(gone)
+
+    def _follow(self, gone: OpenTable) -> bool:
+        engine = self.store._engine
+        table_id = engine.catalog.ids_by_name.get(gone.entry.name)
+        if table_id is None or engine.catalog.entries[table_id].lineage != gone.entry.lineage:
+            return False
+        self._table = table = engine.table(table_id)
+        table.why_pinned = gone.why_pinned
+        return table is not gone
+
+
+def provisional(handles: Sequence[TableHandle]) -> Finally:
+    """Under the lock. At the block's end, a table that has still never had a step gets back its fields and notes."""
+
+    def form(handle: TableHandle) -> dict[str, Any]:
+        entry = handle._current().entry
+        return {"declared": entry.declared, "fields": entry.fields, "notes": entry.notes}
+
+    def restore() -> None:
+        for handle, before in forms:
+            if form(handle) != before:
+                tables.unfix_fields(handle._table, **before)
+
+    forms = [(handle, form(handle)) for handle in handles]
+    return Finally(restore)
 
 
 def mixture_reader(handles: Sequence[TableHandle], weights: Array, exact: bool) -> Reader:
-    return MixtureReader([handle._open() for handle in handles], handles[0].store._shared.rng, weights, exact)
+    return MixtureReader([handle._open() for handle in handles], handles[0].store.rng, weights, exact)
+
+
+def is_outdated(reader: Reader, handles: Sequence[TableHandle]) -> bool:
+    """Whether one of its tables has a successor."""
+    return any(handle._open() is not table for handle, table in zip(handles, reader.tables, strict=True))

@@ -61,7 +61,12 @@ class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
         attached, self._attached = self._attached, {}
         try:
             result = observations, _, terminations, truncations, _ = self.env.step(actions)
-            done = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+            done = {
+                agent
+                for flags in (terminations, truncations)
+                for agent in flags
+                if steps.as_flag(flags[agent], "end flag")
+            }
             staying = set(self.env.agents) - done
             for agent, life in list(self._lives.items()):
                 own = {name: values.get(agent) for name, values in attached.items()}
@@ -80,7 +85,8 @@ class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
 
     def _store(self, agent: Any, life: _Life, action: Any, attached: steps.Step, result: Any) -> bool:
         observations, rewards, terminations, truncations, infos = result
-        terminated, truncated, before = terminations.get(agent, False), truncations.get(agent, False), life.obs
+        terminated = steps.as_flag(terminations.get(agent, False), "terminated")
+        truncated, before = steps.as_flag(truncations.get(agent, False), "truncated"), life.obs
         # Nothing is bootstrapped from a terminal observation, so an agent that dies unseen keeps its last one.
         if agent not in rewards or not (agent in observations or terminated):
             return False

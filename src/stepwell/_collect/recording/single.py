@@ -48,7 +48,7 @@ class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._obs = steps.snapshot(obs, self.observation_space)
             if before is not _UNKNOWN:
                 step = steps.transition(before, taken, reward, self._obs, terminated, truncated) | attached
-                self._in_episode = not (terminated or truncated)
+                self._in_episode = not (step["terminated"] or step["truncated"])
                 steps.add(self._table, self._stream, self._recipe.finish(step, info, "the env"), not self._in_episode)
         except BaseException:
             self._cut()

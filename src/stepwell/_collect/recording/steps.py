@@ -52,12 +52,28 @@ class Recipe:
 def transition(obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any, truncated: Any) -> Step:
     """As a Python number, the reward becomes float32 unless its field is declared."""
     reward = reward if type(reward) is float else to_array(reward).tolist()
-    return dict(zip(RECORDED, (obs, action, reward, next_obs, bool(terminated), bool(truncated)), strict=True))
+    return dict(
+        zip(
+            RECORDED,
+            (obs, action, reward, next_obs, as_flag(terminated, "terminated"), as_flag(truncated, "truncated")),
+            strict=True,
+        )
+    )
+
+
+def as_flag(value: Any, name: str) -> bool:
+    """A list such as `[False]` is true to Python."""
+    if value is True or value is False or value is None:
+        return bool(value)
+    array = to_array(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise FieldError(f"expected the env's `{name}` to be one bool, got {value!r:.60}.")
+    return bool(array.item())
 
 
 def add(table: Sink, stream: Any, step: Step | None, ends: bool) -> None:
     if step is None:
-        return table._cut(stream)  # noqa: SLF001
+        return table.cut(stream)
     table.add(step, stream=stream)
     if ends:
         # A transform may have renamed the flags.
@@ -68,11 +84,11 @@ def cut_quietly(table: Sink, streams: Iterable[Any]) -> None:
     """For when another error is on its way, or the store may have been closed first."""
     with contextlib.suppress(StepwellError):
         for stream in streams:
-            table._cut(stream)  # noqa: SLF001
+            table.cut(stream)
 
 
 def writable(table: Any) -> Sink:
-    if not hasattr(type(table), "_cut"):
+    if not hasattr(type(table), "cut"):
         raise UsageError(f"expected a table, such as store.table('replay'), got {type(table).__name__}.")
     # No stream has this key, so only a table that can't be written to does anything.
     table.end_episode(OwnStream("none"))

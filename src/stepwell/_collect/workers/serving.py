@@ -141,7 +141,7 @@ class Server:
                 continue
             observation, rewards[index], terminated, truncated, info = env.step(action)
             terminations[index], truncations[index] = terminated, truncated
-            if terminated or truncated:
+            if terminations[index] or truncations[index]:
                 ended = True
                 if mode is AutoresetMode.SAME_STEP:
                     final = pickling.dumps(observation, to_trainer=True), self._packer.pack(info, index)

@@ -77,16 +77,17 @@ def stat(pid: int) -> Stat | None:
 def read(pid: int) -> Reading | None:
     """All but the mappings and the children, which cost more to count."""
     status, io = fields(f"/proc/{pid}/status"), fields(f"/proc/{pid}/io")
-    if "RssAnon" not in status:
+    if "VmRSS" not in status:
         return None
+    # gVisor gives only the sum of the three kinds.
     return Reading(
-        anon=status["RssAnon"] + status.get("VmSwap", 0),
-        file=status["RssFile"],
-        shmem=status["RssShmem"],
-        data=status["VmData"],
-        size=status["VmSize"],
+        anon=status.get("RssAnon", status["VmRSS"]) + status.get("VmSwap", 0),
+        file=status.get("RssFile", 0),
+        shmem=status.get("RssShmem", 0),
+        data=status.get("VmData", 0),
+        size=status.get("VmSize", 0),
         descriptors=count_descriptors(pid),
-        threads=status["Threads"],
+        threads=status.get("Threads", 1),
         written=io.get("write_bytes", 0),
     )
 

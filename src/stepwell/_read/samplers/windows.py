@@ -19,7 +19,7 @@ class WindowSampler(TableSampler):
 
     def __init__(self, table: OpenTable, window: Window) -> None:
         super().__init__(table)
-        self._window = window
+        self._window = window._replace(edge=False)
 
     def choose(self, points: Array) -> Choice:
         table, window = self.table, self._window
@@ -29,8 +29,8 @@ class WindowSampler(TableSampler):
                 index = _index(table, window)
                 if not index.advance(table.native, _SCAN):
                     continue
-                if window.burn_in and not window.pad:
-                    index.forbid(table.native, _without_burn_in(table, window))
+                if window.burn_in and not window.pad and not index.has_forbidden_all(table.native):
+                    index.forbid_after(table.native, stream_starts(table).ids)
                 return ids, masses, index.draw(table.native, points, ids, masses), index.count
 
     def _why_none_of(self, steps: int) -> str:
@@ -47,7 +47,9 @@ class WindowSampler(TableSampler):
 def _index(table: OpenTable, window: Window) -> _native.WindowIndex:
     """Indexes that haven't been used lately make way for this one."""
     indexes, budget = cache_of(table).window_indexes, table.store.budget
-    index = indexes.pop(window, None) or _native.WindowIndex(*window)
+    index = indexes.pop(window, None) or _native.WindowIndex(
+        window.burn_in, window.length, window.stride, window.pad, window.across_episodes
+    )
     name = ("windows", table.table_id)
     needed = max(index.bytes, table.size() * 17 // 64 + 2048)
 
@@ -60,13 +62,3 @@ def _index(table: OpenTable, window: Window) -> _native.WindowIndex:
     budget.charge(name, total())
     indexes[window] = index
     return index
-
-
-def _without_burn_in(table: OpenTable, window: Window) -> Array:
-    """The steps that eviction has left with fewer predecessors than the burn-in."""
-    starts, _ = stream_starts(table)
-    numbers = np.empty((3, len(starts), window.burn_in), np.int64)
-    flags = np.empty((2, len(starts), window.burn_in), bool)
-    gather = _native.Gather([table.native], [_native.Plan(table.layout.native, [])])
-    gather.sequences(starts, None, [], 0, window.burn_in, window.across_episodes, numbers, flags)
-    return numbers[0]  # type: ignore[no-any-return]

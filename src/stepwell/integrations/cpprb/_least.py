@@ -1,7 +1,5 @@
 """The least priority in a table, which cpprb scales its weights by. The engine only keeps sums."""
 
-import os
-
 import numpy as np
 
 from stepwell._pickles import pickled_as
@@ -20,25 +18,23 @@ class Least:
 
     def __init__(self, capacity: int) -> None:
         self._bounds = np.zeros(capacity // _BLOCK + 2)
-        self._capacity, self._stop, self._token = capacity, 0, os.urandom(8).hex()
+        self._capacity, self._stop = capacity, 0
+        self._stamp: int | None = None  # of the last change of priorities that the bounds allow for
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Least, (self._capacity,)
 
-    @property
-    def name(self) -> str:
-        """Whoever last updated priorities leaves this in the table's notes. All others' bounds are then stale."""
-        return f"{self._token} {os.getpid()}"
-
-    def forget(self) -> None:
-        self._bounds[:] = 0
-
-    def lower(self, ids: Array, priorities: Array) -> None:
+    def set_priorities(self, table: TableHandle, ids: Array, priorities: Array) -> None:
+        """Under the lock. Unlike a change made elsewhere, this leaves no block to be read again."""
+        self._catch_up(table)
         drawable = priorities > 0
         np.minimum.at(self._bounds, ids[drawable] // _BLOCK % len(self._bounds), priorities[drawable])
+        table.set_priorities(ids, priorities)
+        self._stamp = table.changed_priorities(None)[0]
 
     def find(self, table: TableHandle) -> float:
         """Under the lock."""
+        self._catch_up(table)
         bounds, (first, stop) = self._bounds, table.span()
         if stop != self._stop:
             bounds[np.arange(max(first, self._stop) // _BLOCK, stop // _BLOCK + 1) % len(bounds)] = 0
@@ -50,6 +46,12 @@ class Least:
             if least <= bounds[place]:
                 return least
             bounds[place] = least
+
+    def _catch_up(self, table: TableHandle) -> None:
+        stamp, changed = table.changed_priorities(self._stamp)
+        if stamp != self._stamp:
+            self._bounds[slice(None) if changed is None else changed // _BLOCK % len(self._bounds)] = 0
+            self._stamp = stamp
 
 
 def _read_least(table: TableHandle, start: int, stop: int) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from stepwell._errors import Missing, NotEnoughData, UsageError, warn
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._schema.flags import flag
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
@@ -89,6 +90,7 @@ class ReplayBuffer:
 
     def get_all_transitions(self, shuffle: bool = False) -> Columns:
         """In the order of their slots."""
+        shuffle = flag(shuffle, "shuffle")
         with self._ring.locked:
             ids = self._ring.ids(np.arange(self._ring.size))
             ids = ids[ids >= 0]
@@ -107,6 +109,7 @@ class ReplayBuffer:
 
     def save_transitions(self, file: Any, *, safe: bool = True) -> None:
         """Writes a file that cpprb can load. It always has the safe form, and all steps pass through RAM."""
+        flag(safe, "safe")
         _files.write(file, self.get_all_transitions(), self.is_Nstep())
 
     def load_transitions(self, file: Any) -> None:
@@ -143,7 +146,7 @@ class ReplayBuffer:
         if not count_rows(columns):
             return self._ring.cursor
         steps = {stored: columns[key] for key, stored in self._stored_as.items()}
-        ids = self._ring.writable.extend(steps, priorities=columns.get(PRIORITIES))
+        ids = self._ring.extend(steps, columns.get(PRIORITIES))
         self._episode_len += len(ids)
         return int(self._ring.slots(int(ids[0])))
 

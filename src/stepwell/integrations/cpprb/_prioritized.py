@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._api.handles import handle_of
 from stepwell._errors import UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._schema.flags import flag
 from stepwell.integrations._casting import numbers
 from stepwell.integrations._refusals import BadType
 from stepwell.integrations.cpprb._form import Columns, count_rows
@@ -31,7 +33,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         **kwargs: Any,
     ) -> None:
         self._alpha, self._eps = arguments.real(alpha, "alpha", arguments.MAX_ALPHA), arguments.real(eps, "eps", 1e30)
-        self._check_for_update = bool(check_for_update)
+        self._check_for_update = flag(check_for_update, "check_for_update")
         super().__init__(size, env_dict, **kwargs)
         self._least = Least(self._ring.capacity)
         self._sampled_below = 0  # the next id, at the last sample
@@ -48,8 +50,6 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             ids, masses, total, _ = (sampler := table.sampler()).choose(points)
             if not total > 0:
                 raise sampler.nothing_to_draw()
-            if self._ring.notes.get("updater", self._least.name) != self._least.name:
-                self._least.forget()
             weights = (self._least.find(table) ** self._alpha / masses) ** beta
             extras = {"weights": weights.astype(np.float32), "indexes": self._ring.slots(ids).astype(np.uint64)}
             self._sampled_below = table.span()[1]
@@ -60,15 +60,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         if priorities is None:
             raise BadType("`priorities` must not be None.")
         slots = arguments.ids(indexes, "update_priorities").reshape(-1)
-        values, table = self._clean(priorities, len(slots)), self._ring.writable
+        values, table = self._clean(priorities, len(slots)), handle_of(self._ring.writable)
         with self._ring.locked:
-            if self._ring.notes.get("updater") != self._least.name:
-                self._ring.note(updater=self._least.name)
-                self._least.forget()
             ids = self._ring.ids(slots)
             wanted = (ids >= 0) & (ids < self._first_stale_id())
-            self._least.lower(ids[wanted], values[wanted])
-            table.set_priorities(ids[wanted], values[wanted])
+            self._least.set_priorities(table, ids[wanted], values[wanted])
 
     def get_max_priority(self) -> float:
         return float(np.float32(self._top() - self._eps))

@@ -18,6 +18,7 @@ from stepwell._api.table import Table
 from stepwell._errors import NotFound, StepwellError, UsageError
 from stepwell._exchange import exporting, importing
 from stepwell._schema import arguments, schema
+from stepwell._schema.flags import flag
 from stepwell._tables.copying import ENDS_STREAM, FINISHES_EPISODE, Places
 from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY
@@ -33,7 +34,7 @@ def from_minari(dataset: Dataset, store: Store, name: str = "replay", *, infos: 
         dataset: A `MinariDataset`, a local dataset's id, or its folder. Nothing is downloaded.
         infos: False leaves out the dataset's infos.
     """
-    MinariSource(dataset, infos).add_to(store, name, lambda share: None)
+    MinariSource(dataset, flag(infos, "infos")).add_to(store, name, lambda share: None)
     return store.tables[name]
 
 

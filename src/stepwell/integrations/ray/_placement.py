@@ -23,7 +23,10 @@ class Place(NamedTuple):
     resource: str | None  # that only this node has, and has again when it is back
 
     def options(self) -> dict[str, Any]:
-        return {"resources": {self.resource: 1e-4}} if self.resource else _on(self.node)
+        if not self.resource:
+            return _on(self.node)
+        # With no strategy, the placement group of a Tune trial would capture the shard, and it lacks that resource.
+        return {"resources": {self.resource: 1e-4}, "scheduling_strategy": "DEFAULT"}
 
 
 def place(name: str, path: str, shards: int | None) -> list[Place]:

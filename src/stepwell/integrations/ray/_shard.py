@@ -94,7 +94,9 @@ class Shard:
         if not count:
             return Drawn(mass, {}, {})
         if window:
-            batch = table.sample_sequences(count, **window._asdict(), first_only=query.first_only, fields=query.fields)
+            options = window._asdict()
+            options["pad"] = "edge" if options.pop("edge") else window.pad
+            batch = table.sample_sequences(count, **options, first_only=query.first_only, fields=query.fields)
         else:
             batch = table.sample(count, n_step=query.n_step, gamma=query.gamma, fields=query.fields)
         attributes = {name: value for name in _ATTRIBUTES if (value := getattr(batch, name)) is not None}
@@ -151,9 +153,9 @@ class Shard:
                 streams.discard(numbers)
             start = stop
 
-    def _add(self, steps: tuple[Any, ...], keys: list[Any], one_stream: bool, priorities: Array | None) -> None:
+    def _add(self, steps: tuple[Any, ...], keys: list[Any], in_turns: bool, priorities: Array | None) -> None:
         """The client has cleaned the columns."""
-        if not self._handle.add_columns(steps, keys, one_stream, priorities):
+        if not self._handle.add_columns(steps, keys, in_turns, priorities):
             raise FieldError(f"the shard in {self._settings.folder!r} got columns that don't fit its fields.")
 
     def _expire(self) -> None:

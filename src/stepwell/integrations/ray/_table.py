@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ from stepwell._api.readable import BatchSource, Readable
 from stepwell._api.store import PathLike
 from stepwell._api.table import Step
 from stepwell._errors import Missing, NotEnoughData, StepwellError, UsageError
-from stepwell._read.batch import Batch, anchors
+from stepwell._read.batch import Batch, anchors, check_origin, meet_frameworks
 from stepwell._read.outputs import check_batch_size
 from stepwell._read.request import Wanted, Window
 from stepwell._schema import arguments, names, schema
@@ -71,6 +73,7 @@ class ShardedTable(Readable):
     def _attach(self, plan: Plan, seed: int | None) -> None:
         self._plan, self._shards, self._where = plan, plan.connect(), f"table {plan.name!r}"
         self._writer = Writer(self._shards, plan.alpha, plan.declared, plan.fields)
+        self._origin = (zlib.crc32(os.fsencode(plan.places[0].folder)),)
         self._drawer = Drawer(self._shards, seed)
         self._is_creator = self._is_closed = False
         weakref.finalize(self, self._writer.leave).atexit = False
@@ -134,6 +137,10 @@ class ShardedTable(Readable):
         """Finishes the stream's episode at its newest step, if it has one running."""
         self._writable().end(arguments.stream(stream), cut=False)
 
+    def cut(self, stream: Any = 0) -> None:
+        """As `Table.cut`."""
+        self._writable().end(arguments.stream(stream), cut=True)
+
     def set_priorities(self, ids_or_batch: Any, priorities: Any) -> int:
         """As `Table.set_priorities`. Rows of a shard that is down are dropped, and counted."""
         values = arguments.priorities(priorities, self.alpha, self._where)
@@ -185,9 +192,6 @@ class ShardedTable(Readable):
             if self._is_creator:
                 _starting.stop(self._plan, self._shards)
 
-    def _cut(self, stream: Any) -> None:
-        self._writable().end(arguments.stream(stream), cut=True)
-
     def _writable(self) -> Writer:
         if self._is_closed:
             raise UsageError(f"{self._where} is closed. Make a new ShardedTable on the same path to resume it.")
@@ -211,13 +215,18 @@ class ShardedTable(Readable):
         wanted = names.select((query.fields or tuple(fields)) + query.first_only, fields, self._where)
         steps = count * (query.window.burn_in + query.window.length if query.window else 1)
         check_batch_size(steps, sum(fixed_size(fields[name]) or 64 for name in wanted) + 32)
-        return self._drawer.draw(query, count, beta)
+        batch = self._drawer.draw(query, count, beta)
+        vars(batch).update(_origin=self._origin)
+        meet_frameworks()
+        return batch
 
     def _issued(self, value: Any, of_batch: Callable[[Batch], Any]) -> Array:
         """An id that no shard gave out is a mistake, and must be refused before any shard has changed."""
         self._writable()
         if isinstance(value, Batch) and value.source is not None:
             raise UsageError(f"{self._where}: this batch is from a mixture.")
+        if isinstance(value, Batch):
+            check_origin(value, self._origin, self._where)
         ids = arguments.ids(of_batch(value) if isinstance(value, Batch) else value, self._where)
         own, shards = np.divmod(ids, self.shards)
         if (own >= np.take(self._shards.next_ids, shards)).any():

@@ -13,6 +13,7 @@ from stepwell._errors import BadIndex, NotEnoughData, UsageError
 from stepwell._read.request import MAX_WINDOW
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._schema.flags import flag
 from stepwell._slots import saving
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_store
@@ -69,6 +70,9 @@ class ReplayBuffer(stock.ReplayBuffer):
     ) -> None:
         envs = arguments.whole(n_envs, "n_envs", 1)
         rows = max(arguments.whole(buffer_size, "buffer_size", 1) // envs, 1)
+        optimize_memory_usage = flag(optimize_memory_usage, "optimize_memory_usage")
+        handle_timeout_termination = flag(handle_timeout_termination, "handle_timeout_termination")
+        by_reference = flag(by_reference, "by_reference")
         self._form = Form(observation_space, action_space, envs, edits_dones=optimize_memory_usage)
         # Not the parent's constructor, which allocates the arrays.
         stock.BaseBuffer.__init__(self, rows, observation_space, action_space, device, envs)

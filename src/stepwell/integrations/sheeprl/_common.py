@@ -8,17 +8,22 @@ import sheeprl
 from sheeprl.data import buffers as stock
 from sheeprl.utils import memmap
 
+from stepwell._api.handles import handle_of
 from stepwell._errors import BadIndex, FieldError, Missing, StepwellError, UsageError, from_os
+from stepwell._schema import schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
+from stepwell._schema.flags import flag
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import by_reference
+from stepwell._tables.table_handle import provisional
 from stepwell.integrations._casting import numbers
 from stepwell.integrations._refusals import BadState, BadType, Unsupported
 
 Arrays = dict[str, Array]
 
+_SAMPLE_FLAGS = ("sample_next_obs", "clone", "online")
 _OURS = {ValueError: UsageError, KeyError: Missing, IndexError: BadIndex, TypeError: BadType, RuntimeError: BadState}
 
 # The adapters fill in private methods, which other versions name and call differently.
@@ -54,9 +59,25 @@ def as_arrays(data: Any) -> Arrays:
     return {key: numbers(value, key) for key, value in data.items()}
 
 
+def checked_flags(options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of a `sample`, of which SheepRL would take some by their truth."""
+    return options | {name: flag(options[name], name) for name in options.keys() & _SAMPLE_FLAGS}
+
+
 def for_checking(data: Any) -> Any:
     """What `validate_args` looks at."""
     return as_arrays(data) if isinstance(data, stock.ReplayBuffer) else data
+
+
+def extend(ring: Ring, steps: Arrays, fields: Mapping[str, Field]) -> None:
+    """The first steps fix the fields, unless they are refused."""
+    if ring.added:
+        ring.extend(steps)
+        return
+    table = handle_of(ring.writable)
+    with ring.locked, provisional([table]):
+        table.declare(schema.declare(fields, table.where))
+        ring.extend(steps)
 
 
 def check_keys(data: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ from sheeprl.data import buffers as stock
 
 from stepwell._errors import FieldError
 from stepwell._schema.convert import Array
+from stepwell._schema.flags import flag
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
 from stepwell.integrations._refusals import BadState, derived
@@ -40,6 +41,7 @@ class EpisodeBuffer(stock.EpisodeBuffer):
         store: StoreLike = None,
         name: str | None = None,
     ) -> None:
+        prioritize_ends, memmap = flag(prioritize_ends, "prioritize_ends"), flag(memmap, "memmap")
         with our_errors():
             super().__init__(
                 buffer_size, minimum_episode_length, n_envs, obs_keys, prioritize_ends, memmap, memmap_dir, memmap_mode
@@ -72,6 +74,7 @@ class EpisodeBuffer(stock.EpisodeBuffer):
 
     def add(self, data: Any, env_idxes: Sequence[int] | None = None, validate_args: bool = False) -> None:
         """Copies `[T, envs, ...]` arrays. A call that is refused changes nothing."""
+        validate_args = flag(validate_args, "validate_args")
         data = _common.for_checking(data) if validate_args else _common.as_arrays(data)
         before, self._ended = [(chunks, len(chunks)) for chunks in self._open_episodes], []
         try:
@@ -88,7 +91,7 @@ class EpisodeBuffer(stock.EpisodeBuffer):
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         with our_errors():
-            return super().sample(*args, **kwargs)
+            return super().sample(*args, **_common.checked_flags(kwargs))
 
     def __getstate__(self) -> dict[str, Any]:
         return _common.saved_state(self, self._ring) | {"_index": None}
@@ -126,9 +129,7 @@ class EpisodeBuffer(stock.EpisodeBuffer):
         for episode in episodes:
             _check_alike(episode, fields)
         parts = {key: [e[key].astype(fields[key].dtype, copy=False) for e in episodes] for key in fields}
-        # A write of more than the capacity can stop halfway, and the next one must not go on from there.
-        self._ring.writable.end_episode()
-        self._ring.table.extend({key: np.concatenate(a) if a[1:] else a[0] for key, a in parts.items()})
+        _common.extend(self._ring, {key: np.concatenate(a) if a[1:] else a[0] for key, a in parts.items()}, fields)
 
 
 class _ById:

@@ -1,15 +1,21 @@
 """The buffer that gives each env a ring of its own."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sheeprl.data import buffers as stock
 
+from stepwell._api.handles import handle_of
 from stepwell._errors import UsageError
+from stepwell._schema import schema
+from stepwell._schema.field import Field
+from stepwell._schema.flags import flag
+from stepwell._tables import reserving
+from stepwell._tables.table_handle import provisional
 from stepwell.integrations._refusals import Unsupported
 from stepwell.integrations.sheeprl import _common
-from stepwell.integrations.sheeprl._common import our_errors
+from stepwell.integrations.sheeprl._common import Arrays, our_errors
 from stepwell.integrations.sheeprl._rows import ReplayBuffer, SequentialReplayBuffer
 
 _IN_PLACE_OF = {stock.ReplayBuffer: ReplayBuffer, stock.SequentialReplayBuffer: SequentialReplayBuffer}
@@ -32,12 +38,13 @@ class EnvIndependentReplayBuffer(stock.EnvIndependentReplayBuffer):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
+        memmap = flag(memmap, "memmap")
         maker = _Maker(_IN_PLACE_OF.get(buffer_cls, buffer_cls), memmap_dir, name)
         with our_errors():
             super().__init__(buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, maker, seed, **kwargs)
 
     def add(self, data: Any, indices: Sequence[int] | None = None, validate_args: bool = False) -> None:
-        """Column j of the `[T, envs, ...]` arrays goes to env `indices[j]`. All are checked before any is added."""
+        """Column j of the `[T, envs, ...]` arrays goes to env `indices[j]`. A refused call changes no env."""
         arrays, envs = _common.as_arrays(data), range(self._n_envs) if indices is None else indices
         shapes = {key: array.shape for key, array in arrays.items()}
         if any(shape[1:2] != (len(envs),) for shape in shapes.values()):
@@ -48,12 +55,26 @@ class EnvIndependentReplayBuffer(stock.EnvIndependentReplayBuffer):
             buffers = [self._buf[env] for env in envs]
         columns = ({key: array[:, j : j + 1] for key, array in arrays.items()} for j in range(len(envs)))
         cleaned = [buffer._clean(column, validate_args) for buffer, column in zip(buffers, columns, strict=True)]  # noqa: SLF001
-        for buffer, steps in zip(buffers, cleaned, strict=True):
-            buffer._append(*steps)  # noqa: SLF001
+        if len(buffers) == 1:
+            buffers[0]._append(*cleaned[0])  # noqa: SLF001
+        elif buffers:
+            _append_to_all(buffers, cleaned)
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         with our_errors():
-            return super().sample(*args, **kwargs)
+            return super().sample(*args, **_common.checked_flags(kwargs))
+
+
+def _append_to_all(buffers: list[ReplayBuffer], cleaned: list[tuple[Arrays, Mapping[str, Field]]]) -> None:
+    for buffer in buffers:
+        buffer._apply_checkpoint_truncation()  # noqa: SLF001
+    tables = [handle_of(buffer._ring.writable) for buffer in buffers]  # noqa: SLF001
+    with tables[0].store.locked:
+        new = {table: fields for table, (_, fields) in zip(tables, cleaned, strict=True) if not table.span()[1]}
+        with provisional(list(new)):
+            for table, fields in new.items():
+                table.fix_fields(schema.declare(fields, table.where))
+            reserving.extend_all([(table, steps) for table, (steps, _) in zip(tables, cleaned, strict=True)])
 
 
 class _Maker:

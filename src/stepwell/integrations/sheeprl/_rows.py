@@ -1,5 +1,6 @@
 """The buffers that are a ring of rows, with a step of each env in a row."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -8,11 +9,11 @@ import numpy as np
 from sheeprl.data import buffers as stock
 from sheeprl.utils.memmap import MemmapArray
 
-from stepwell._api.handles import handle_of
 from stepwell._errors import NotEnoughData, warn
-from stepwell._schema import arguments, schema
+from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
+from stepwell._schema.flags import flag
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
@@ -50,6 +51,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
+        memmap = flag(memmap, "memmap")
         with our_errors():
             super().__init__(buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, seed=seed)
         # SAC-AE passes a `device`, which no buffer has.
@@ -90,7 +92,7 @@ class ReplayBuffer(stock.ReplayBuffer):
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         with our_errors():
-            return super().sample(*args, **kwargs)
+            return super().sample(*args, **_common.checked_flags(kwargs))
 
     def to_tensor(self, dtype: Any = None, clone: bool = False, device: Any = "cpu", from_numpy: bool = False) -> Any:
         """A copy of everything, `[buffer_size, n_envs, ...]` in the order of the rows."""
@@ -121,25 +123,24 @@ class ReplayBuffer(stock.ReplayBuffer):
         self._online_origin, self._online_next = self._added, None
 
     def _clean(self, data: Any, validate_args: bool) -> tuple[Arrays, Mapping[str, Field]]:
-        if validate_args:
+        """The steps as `[T * n_envs, ...]`, and their fields."""
+        if flag(validate_args, "validate_args"):
             with our_errors():
                 self._check_add(_common.for_checking(data), True)
-        arrays, fields = _common.as_arrays(data), self._ring.table.fields
+        arrays = _common.as_arrays(data)
+        fields: Mapping[str, Any] = self._ring.table.fields
         fields = fields or {key: _common.field_of(key, array, 2, key in _EDITED) for key, array in arrays.items()}
         _common.check_keys(arrays, fields)
         axes = (len(np.atleast_1d(next(iter(arrays.values())))), self._n_envs)
-        return {key: fit(key, array, axes, fields[key]) for key, array in arrays.items()}, fields
+        steps = {
+            key: fit(key, array, axes, fields[key]).reshape(math.prod(axes), *fields[key].shape)
+            for key, array in arrays.items()
+        }
+        return steps, fields
 
-    def _append(self, arrays: Arrays, fields: Mapping[str, Field]) -> None:
+    def _append(self, steps: Arrays, fields: Mapping[str, Field]) -> None:
         self._apply_checkpoint_truncation()
-        table = self._ring.writable
-        if self.empty:
-            handle_of(table).declare(schema.declare(fields, handle_of(table).where))
-        if self._n_envs == 1:
-            table.extend({key: array[:, 0] for key, array in arrays.items()})
-            return
-        for row in zip(*arrays.values(), strict=True):
-            table.add_batch(dict(zip(arrays, row, strict=True)))
+        _common.extend(self._ring, steps, fields)
 
     def _sample_idxes(self, n: int, sample_next_obs: bool, sequence_length: int) -> tuple[Array, Array]:
         rows, envs = super()._sample_idxes(n, sample_next_obs, sequence_length)

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from stepwell._api.handles import handle_of
 from stepwell._errors import FieldError, warn
 from stepwell._schema import schema
 from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
 from stepwell._schema.names import some
 from stepwell._slots.ring import Ring
+from stepwell._tables.table_handle import provisional
 from stepwell.integrations._refusals import BadState
 from stepwell.integrations.torchrl import _form, _leaves
 from stepwell.integrations.torchrl._form import Tensors
@@ -43,10 +46,21 @@ def _read(ring: Ring, slots: Array, names: list[str]) -> Mapping[str, Any]:
 
 
 def append(ring: Ring, given: Form, tensors: Tensors, count: int) -> None:
-    columns, fields = _columns(ring, given, tensors, count), ring.table.fields
-    if missing := {name: fields[name] for name in fields if name not in columns}:
-        warn(f"these steps lack {some(missing)}, which earlier ones had. They are stored as zeros.")
-    ring.writable.extend(columns | _zeros(missing, count))
+    """Keys that are new, as a policy's outputs are after the random frames, come with these steps or not at all."""
+    table = handle_of(ring.writable)
+    if given == ring.notes.get("form"):
+        ring.extend(_all_columns(ring, given, tensors, count))
+        return
+    with ring.locked:
+        form, new = _widened(ring, given)
+        columns = _all_columns(ring, form, tensors, count)
+        if new and table.span()[1]:
+            ring.rebuild(new, lambda slots: _zeros(new, len(slots)), {"form": form}, columns)
+            return
+        with provisional([table]):
+            table.declare(schema.declare(new, table.where))
+            ring.note(form=form)
+            ring.extend(columns)
 
 
 def edit(ring: Ring, slots: Array, columns: Mapping[str, Array]) -> None:
@@ -61,34 +75,36 @@ def _bits(column: Any) -> Any:
 
 
 def overwrite(ring: Ring, slots: Array, given: Form, tensors: Tensors) -> None:
-    edit(ring, slots, _columns(ring, given, tensors, len(slots)))
+    form_of(ring)
+    with handle_of(ring.writable).store.locked:
+        form, new = _widened(ring, given)
+        columns = _columns(form, tensors, len(slots))
+        if new:
+            ring.rebuild(new, lambda slots: _zeros(new, len(slots)), {"form": form})
+        edit(ring, slots, columns)
 
 
-def _columns(ring: Ring, given: Form, tensors: Tensors, count: int) -> dict[str, Array]:
+def _columns(form: Form, tensors: Tensors, count: int) -> dict[str, Array]:
     if not tensors:
         raise FieldError("expected data with at least one tensor, got none.")
     for name, tensor in tensors.items():
         if len(tensor) != count:
             raise FieldError(f"{name}: expected {count} steps, one for each index, got {len(tensor)}.")
-    form = given if given == ring.notes.get("form") else _widen(ring, given)
     leaves = (leaf for leaf in _form.leaves(form) if leaf["field"] in tensors)
     return {leaf["field"]: _leaves.to_array(leaf, tensors[leaf["field"]]) for leaf in leaves}
 
 
-def _widen(ring: Ring, given: Form) -> Form:
-    """Adds the keys that are new, as a policy's outputs are after the random frames. Earlier steps get zeros."""
-    table = ring.writable
-    with ring.locked:
-        form = _form.merge(ring.notes.get("form", given), given)
-        new = {
-            leaf["field"]: _leaves.field_of(leaf) for leaf in _form.leaves(form) if leaf["field"] not in table.fields
-        }
-        if new and table.fields:
-            ring.rebuild(new, lambda slots: _zeros(new, len(slots)))
-        elif new:
-            ring.handle.declare(schema.declare(new, ring.handle.where))
-        ring.note(form=form)
-    return form
+def _all_columns(ring: Ring, form: Form, tensors: Tensors, count: int) -> dict[str, Array]:
+    columns, fields = _columns(form, tensors, count), ring.table.fields
+    if missing := {name: fields[name] for name in fields if name not in columns}:
+        warn(f"these steps lack {some(missing)}, which earlier ones had. They are stored as zeros.")
+    return columns | _zeros(missing, count)
+
+
+def _widened(ring: Ring, given: Form) -> tuple[Form, dict[str, Field]]:
+    """The stored form with the keys that only `given` has, and the fields for those."""
+    form, fields = _form.merge(ring.notes.get("form", given), given), ring.table.fields
+    return form, {leaf["field"]: _leaves.field_of(leaf) for leaf in _form.leaves(form) if leaf["field"] not in fields}
 
 
 def _zeros(fields: Mapping[str, Any], count: int) -> dict[str, Any]:

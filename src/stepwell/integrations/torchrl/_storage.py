@@ -12,6 +12,7 @@ from torchrl.data.replay_buffers.storages.tensor import _flip_list
 from stepwell._errors import UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._schema.flags import flag
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import on_loan
 from stepwell._slots.stores import StoreLike
@@ -71,7 +72,7 @@ class Storage(stock.TensorStorage):
 
     @property
     def _ring(self) -> Ring:
-        self._held = self._held.current()
+        """Saved storages have it under the other name."""
         return self._held
 
     @property
@@ -122,6 +123,7 @@ class Storage(stock.TensorStorage):
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Appends at the writer's cursor, or with `set_cursor=False` edits steps in place."""
+        set_cursor = flag(set_cursor, "set_cursor")
         ring, slots = self._ring, self._slots(cursor, appending=set_cursor)
         try:
             form, tensors = _form.take_apart(_stacked(data) if slots.ndim else data, batched=bool(slots.ndim))
