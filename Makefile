@@ -16,7 +16,7 @@ SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort 
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) stress packages bench clean
+.PHONY: demo test patient lint docs $(SUITES) stress threads packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -42,8 +42,11 @@ $(SUITES): .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-stress: .venv/.installed build/sanitized/.installed
+stress: .venv/.installed build/sanitized/.installed threads
 	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)
+
+threads: .venv/.installed build/threads/.installed
+	STEPWELL_THREAD_SANITIZED=build/threads .venv/bin/pytest -q -s -m threads tests/crashes
 
 packages: .venv/.installed
 	OLDEST=$(OLDEST) NEWEST=$(NEWEST) .venv/bin/pytest -q -s tests/packaging/test_installs.py
@@ -77,4 +80,8 @@ clean:
 
 build/sanitized/.installed: $(INPUTS) | .venv/bin/pip
 	.venv/bin/$(INSTALL) --no-deps --upgrade --target $(@D) -Ccmake.define.STEPWELL_SANITIZE=ON -Cinstall.strip=false .
+	touch $@
+
+build/threads/.installed: $(INPUTS) | .venv/bin/pip
+	.venv/bin/$(INSTALL) --no-deps --upgrade --target $(@D) -Ccmake.define.STEPWELL_SANITIZE_THREADS=ON -Cinstall.strip=false .
 	touch $@

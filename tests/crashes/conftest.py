@@ -10,6 +10,8 @@ import pytest
 HERE = Path(__file__).parent
 # Only for a hang.
 TIMEOUT = 1800
+_ASAN_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=512"}
+_TSAN_OPTIONS = {"TSAN_OPTIONS": f"report_thread_leaks=0:suppressions='{HERE / 'intended_races.txt'}'"}
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +37,11 @@ def pytest_pyfunc_call(pyfuncitem):
     if mark.kwargs.get("mounts"):
         command = [*_mount_namespace(), *command]
     if mark.kwargs.get("sanitized") and (folder := os.environ.get("STEPWELL_SANITIZED")):
-        environment |= _sanitizers(folder)
+        environment |= _sanitized(folder, "libasan.so") | _ASAN_OPTIONS
+    if folder := os.environ.get("STEPWELL_THREAD_SANITIZED"):
+        environment |= _sanitized(folder, "libtsan.so") | _TSAN_OPTIONS
+        # Its shadow memory needs the program at fixed addresses.
+        command = ["setarch", "--addr-no-randomize", "env", f"LD_PRELOAD={environment.pop('LD_PRELOAD')}", *command]
     process = subprocess.Popen(command, env=environment, start_new_session=True)
     try:
         code = process.wait(TIMEOUT)
@@ -62,13 +68,12 @@ def _mount_namespace():
     return prefix
 
 
-def _sanitizers(folder):
+def _sanitized(folder, runtime):
     (module,) = Path(folder).resolve().rglob("_loops*.so")
-    # ASan finds the C++ runtime's `throw` only if that is loaded at the start.
-    names = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
+    # A sanitizer finds the C++ runtime's `throw` only if that is loaded at the start.
+    names = [f"-print-file-name={name}" for name in (runtime, "libstdc++.so")]
     return {
         "LD_PRELOAD": " ".join(subprocess.check_output(["c++", name], text=True).strip() for name in names),
-        "ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=512",
         "PYTHONMALLOC": "malloc",
         "STEPWELL_NATIVE_MODULE": str(module),
     }

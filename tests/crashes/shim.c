@@ -1,8 +1,11 @@
-// Preloaded into a test's process, to let Python see and fail each call that changes a file.
+// Preloaded into a test's process, to let Python see and fail each call that changes a file, and pose as another host.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <sys/mman.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -56,3 +59,39 @@ int fsync(int fd) { return UNLESS(ask("sync", fd, 0, 0), REAL(fsync)(fd)); }
 int fdatasync(int fd) { return UNLESS(ask("sync", fd, 0, 0), REAL(fdatasync)(fd)); }
 int rename(const char* from, const char* to) { return UNLESS(ask("rename", -1, 0, 0), REAL(rename)(from, to)); }
 int mkdir(const char* path, mode_t mode) { return UNLESS(ask("mkdir", -1, 0, 0), REAL(mkdir)(path, mode)); }
+
+// Each host's byte-range locks lie in a range of their own. With a negative number, there are no locks.
+static long lock_host;
+// What this host writes through a mapping stays in its own cache.
+static int keeps_mapped_writes;
+
+void set_host(long locks, int cache) {
+    lock_host = locks;
+    keeps_mapped_writes = cache;
+}
+
+static int control(int (*real)(int, int, ...), int fd, int command, struct flock* lock) {
+    if (!lock_host || (command != F_OFD_SETLK && command != F_OFD_GETLK)) return real(fd, command, lock);
+    if (lock_host < 0) return UNLESS(ENOSYS, 0);
+    lock->l_start += lock_host << 48;
+    const int result = real(fd, command, lock);
+    lock->l_start -= lock_host << 48;
+    return result;
+}
+
+#define WRAP_FOR_HOSTS(n)                                                                        \
+    int fcntl##n(int fd, int command, ...) {                                                     \
+        va_list rest;                                                                            \
+        va_start(rest, command);                                                                 \
+        struct flock* argument = va_arg(rest, struct flock*);                                    \
+        va_end(rest);                                                                            \
+        return control(REAL(fcntl##n), fd, command, argument);                                   \
+    }                                                                                            \
+    void* mmap##n(void* where, size_t size, int protection, int flags, int fd, off_t at) {       \
+        if (keeps_mapped_writes && fd >= 0 && protection & PROT_WRITE && flags & MAP_SHARED)     \
+            flags ^= MAP_SHARED | MAP_PRIVATE;                                                   \
+        return REAL(mmap##n)(where, size, protection, flags, fd, at);                            \
+    }
+
+WRAP_FOR_HOSTS()
+WRAP_FOR_HOSTS(64)

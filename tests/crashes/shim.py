@@ -33,3 +33,8 @@ def hooked(hook):
 
 def kill_after(seconds):
     assert _process.kill_after(ctypes.c_long(max(1, int(seconds * 1e9)))) == 0
+
+
+def set_host(locks, own_cache=False):
+    """Only processes with the same `locks` see each other's file locks. With -1, the filesystem has none."""
+    _process.set_host(ctypes.c_long(locks), ctypes.c_int(own_cache))

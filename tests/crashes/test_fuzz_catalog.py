@@ -25,8 +25,8 @@ OTHERS = [None, True, "", "x", "\ud800", "[]", [], [[]], [0], [0] * 9, {}, {"x":
 
 
 def records_of(path):
-    files = Files(str(path))
-    with files.opening(False, True, False, lambda: None), contextlib.closing(files):
+    with contextlib.closing(Files(str(path), readonly=True)) as files:
+        files.open(resume=True, salvage=False, start=None)
         start = max((records.beginning(files, index) for index in (0, 1)), key=lambda at: at.generation)
         return [record for record, _ in records.read(files, start)]
 

@@ -104,9 +104,10 @@ def start(context, job, *arguments):
     return lambda: (ours.recv(), process.join())[0]
 
 
-@pytest.mark.parametrize(
-    "method, ram", [("fork", "64MB"), ("fork", "6MB"), ("spawn", "64MB"), ("threads", "64MB"), ("threads", "6MB")]
-)
+THREADS = [pytest.param("threads", ram, marks=pytest.mark.threads) for ram in ("64MB", "6MB")]
+
+
+@pytest.mark.parametrize("method, ram", [("fork", "64MB"), ("fork", "6MB"), ("spawn", "64MB"), *THREADS])
 def test_four_writers_and_two_samplers_on_a_small_ring(path, tmp_path, method, ram):
     store, tables = small_rings(path, ram)
     context = None if method == "threads" else multiprocessing.get_context(method)

@@ -32,3 +32,8 @@ def in_order(table):
 
 def options(table):
     return dict(table.fields), table.capacity, table.alpha
+
+
+def files_of(path):
+    """A store's files as they are, with the times of their last changes."""
+    return {file.name: (file.stat().st_mtime_ns, file.stat().st_ctime_ns, file.read_bytes()) for file in path.iterdir()}

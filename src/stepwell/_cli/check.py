@@ -24,7 +24,8 @@ def check(
         problems = [str(error)]
     if problems and repair:
         with open_for_repair(store) as opened:
-            problems = opened.check(repair=True)
+            # Some are mended by opening for writing.
+            problems = opened.check(repair=True) or problems
     verdict = "The store was repaired." if repair else "Run again with --repair to keep all that is sound."
     print("\n".join([*problems, verdict]) if problems else "No damage found.")
     raise typer.Exit(1 if problems else 0)

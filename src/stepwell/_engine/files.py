@@ -56,7 +56,13 @@ class Files:
         """
         with os_errors("open", self.path):
             self._open_first()
-        self.take_gate()
+        try:
+            self.take_gate()
+        except FileError as error:
+            # Where there are no locks, nobody else is making a store in our new folder either.
+            if self._made and error.errno != errno.ETIMEDOUT:
+                self._made.insert(0, self._name(CATALOGS[0]))
+            raise
         with os_errors("open", self.path):
             self._open_rest(resume, salvage, start)
 

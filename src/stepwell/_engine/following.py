@@ -14,6 +14,7 @@ from stepwell._errors import damaged
 class Follower:
     def __init__(self, store: OpenStore) -> None:
         self._files, self._session = store.files, store.session
+        self.catalog_awaits_renewal = False  # the next writer will write all of its records anew
         self._follows_heads = False
         self._changes = hosts.last_changes(store.files)
         self._was_changed_elsewhere: bool | None = None
@@ -60,4 +61,4 @@ class Follower:
             else:
                 recovery.restore_flushed(store)
         journal.mark_caught_up(word)
-        self._follows_heads = follows
+        self._follows_heads, self.catalog_awaits_renewal = follows, not follows and (dirty or not in_step)

@@ -55,6 +55,6 @@ def find_by_address(address: Address) -> Store | None:
 def find_or_temporary(address: Address) -> Store:
     """For a copy, which can live anywhere: the store may be gone, read-only or in use on another host."""
     with contextlib.suppress(StepwellError):
-        if store := find_by_address(address):
+        if (store := find_by_address(address)) and (address.path is None or handle_of(store).is_at_its_path()):
             return store
     return find_store()

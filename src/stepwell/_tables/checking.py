@@ -24,7 +24,9 @@ def check(store: StoreHandle, repair: bool) -> list[str]:
     engine = store._open()
     problems = list(engine.salvaged)
     with engine.changing:
-        if flaws := engine.journal.flaws():
+        # A crash may tear one copy of a record, which is no damage.
+        may_be_torn = engine.follower and engine.follower.catalog_awaits_renewal
+        if not may_be_torn and (flaws := engine.journal.flaws()):
             problems.append(f"the catalog has lost a copy of {flaws} records{'; it was rewritten' * repair}")
             if repair:
                 engine.journal.compact()

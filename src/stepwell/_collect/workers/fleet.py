@@ -21,6 +21,7 @@ from stepwell._os.cgroups import usable_cores
 from stepwell._os.sizes import show_size
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._tables import sharing
 
 
 class _State(enum.Enum):
@@ -40,7 +41,7 @@ class Fleet:
         self.count, self._settings, self._state = settings.count, settings, _State.NEW
         self.workers = min(self.count, usable_cores() if workers is None else arguments.whole(workers, "workers", 1))
         self._pool = Pool(Launcher(env_fns, context), self.workers, settings)
-        self._finalizer = weakref.finalize(self, self._pool.close)
+        self._finalizer = weakref.finalize(self, _close_collected, self._pool)
         try:
             self.observation_space, self.action_space, self.metadata, self.render_mode = self._make_envs()
             self._block = self._pool.share(self.observation_space, self.action_space)
@@ -148,3 +149,11 @@ def _pickle(value: Any, what: str) -> bytes:
         return pickling.dumps(value, to_trainer=False)
     except Exception as error:
         raise UsageError(f"{what} can't be pickled ({type(error).__name__}: {error}).") from error
+
+
+def _close_collected(pool: Pool) -> None:
+    """A finalizer may cut into a call that holds a store's lock, which an env may need in order to close."""
+    if sharing.in_use_by_this_thread():
+        sharing.later(pool.close)
+    else:
+        pool.close()
