@@ -11,7 +11,7 @@
 
 namespace stepwell {
 
-// Puts the handler in place, also if another has replaced it. Any SIGBUS that isn't ours goes to the one before.
+// Puts the handler in place, and keeps it there. Any SIGBUS that isn't ours goes to the one before.
 void catch_write_faults();
 
 inline std::atomic<bool> catching_write_faults{false};

@@ -21,6 +21,8 @@ pytestmark = [
     LOOPS,
 ]
 KINDS = ["add", "add_batch", "extend", "end_episode", "update", "set_priorities", "flush", "discard"]
+# For each amount of spare room. A nearly full btrfs is slow.
+CALLS = 100
 
 
 def run(*command):
@@ -43,14 +45,16 @@ def mount(tmp_path, filesystem):
 
 
 @contextlib.contextmanager
-def filled(folder):
-    """Each sync gives back some of what the filesystem had set aside, so it takes a few rounds."""
+def filled(folder, spare):
+    """Leaves `spare` bytes. It takes a few rounds, since each sync gives back some room that had been set aside."""
     with open(folder / "ballast", "wb", 0) as ballast:
         for size in (1 << 20, 64 << 10, 4096, 4096, 4096):
             with pytest.raises(OSError, match="No space"):
                 while True:
                     ballast.write(bytes(size))
             run("sync", "--file-system", folder)
+        ballast.truncate(max(0, ballast.tell() - spare))
+        run("sync", "--file-system", folder)
     yield
     (folder / "ballast").unlink()
     run("sync", "--file-system", folder)
@@ -70,28 +74,30 @@ def unless_full(job, *arguments):
 def test_a_full_disk_raises_and_the_store_goes_on(tmp_path, filesystem, ram):
     folder, rng, ledger = mount(tmp_path, filesystem), random.Random(0), Ledger()
     fill(path := folder / "store", ram, rng, ledger, disk="1GB")
-    count = 0
-    for round in range(4):
+    refused = 0
+    for round, spare in enumerate([0, 0, 8000, 30_000, 70_000, 150_000, 300_000, 1_100_000]):
         writer, planner = Writer(path, ram, disk="1GB").open(), Planner(rng, ledger)
         # It takes over SIGBUS, as a framework may at any time.
         faulthandler.disable(), faulthandler.enable()
         assert not write(writer, planner, ledger, ["extend"] * 6 + ["flush"])
         if filesystem == "xfs":
             run("cp", "-r", "--reflink=always", path, folder / f"copy {round}")
-        with filled(folder):
-            errors = write(writer, planner, ledger, rng.choices(KINDS, k=300))
+        with filled(folder, spare):
+            errors = write(writer, planner, ledger, rng.choices(KINDS, k=CALLS))
             for call in (calls.sample, calls.sample_by_priority, calls.sample_sequences, calls.get, calls.usage):
-                errors += unless_full(call, writer.store)
+                with contextlib.suppress(stepwell.NotEnoughData):
+                    errors += unless_full(call, writer.store)
             if round % 2:
                 errors += unless_full(writer.close)
                 errors += unless_full(lambda: stepwell.open(path, ram=ram).close())
                 with stepwell.open(path, readonly=True) as store:
                     ledger.copy().audit(store)
-        assert errors and all(error.errno == errno.ENOSPC and str(path) in str(error) for error in errors), errors
-        count += len(errors)
+        assert all(error.errno == errno.ENOSPC and str(path) in str(error) for error in errors), errors
+        refused += len(errors)
         if writer.store:
             assert not write(writer, planner, ledger, rng.choices(KINDS, k=20))
             writer.close()
         with stepwell.open(path) as store:
             ledger.audit(store)
-    processes.report(f"full {filesystem}, ram={ram}", {"refused calls": count})
+    assert refused
+    processes.report(f"full {filesystem}, ram={ram}", {"refusals": refused})

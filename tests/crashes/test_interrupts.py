@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import pickle
 import random
 import shutil
 import sys
@@ -190,7 +191,8 @@ def call_interrupted(scene, at):
     try:
         with at(interrupt):
             scene.call()
-    except KeyboardInterrupt as error:
+    # `pickle` replaces any error that falls in its look-up of a name.
+    except (KeyboardInterrupt, pickle.PicklingError) as error:
         # As a notebook does, which keeps the call's frames alive.
         kept.append(error)
     scene.assert_unlocked()

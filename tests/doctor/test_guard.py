@@ -9,6 +9,7 @@ import pytest
 from support.doctor import Run
 
 import stepwell
+from stepwell._doctor.observe import proc
 from stepwell._doctor.run import restarts
 
 # Takes something at each of 60 steps, and saves its step as its checkpoint.
@@ -115,3 +116,10 @@ def test_the_manuals_loop_runs(tmp_path):
     (code,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     result = subprocess.run([sys.executable, "-c", f"{code}print(step)"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.stderr, result.stdout) == ("", "999\n")
+
+
+def test_it_sees_memory_where_the_status_file_has_only_a_total(monkeypatch):
+    """As under gVisor."""
+    text = proc.text
+    monkeypatch.setattr(proc, "text", lambda path: re.sub(r"(?m)^(Rss\w+|VmSwap):.*\n", "", text(path)))
+    assert stepwell.Guard(ram="5MB").check() and not stepwell.Guard(ram="100GB").check()

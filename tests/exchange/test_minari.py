@@ -134,3 +134,18 @@ def test_infos_that_change_can_be_left_out(store):
     with pytest.raises(stepwell.StepwellError, match="episode 1: 'info/a' isn't in every episode"):
         from_minari("t-v0", store)
     assert len(from_minari("t-v0", store, infos=False)) == 2 and list(store.tables) == ["replay"]
+
+
+def test_an_imported_table_goes_by_its_name_and_mixes_with_recorded_steps(store):
+    def play(env):
+        env.reset(seed=0)
+        while not any(env.step(0)[2:4]):
+            pass
+        return env
+
+    demos = from_minari(play(minari.DataCollector(gym.make("CartPole-v1"))).create_dataset("demo-v0"), store, "demos")
+    with pytest.raises(stepwell.StepwellError, match="table 'demos' has no field 'nope'"):
+        demos.sample(1, fields="nope")
+    play(stepwell.record(gym.make("CartPole-v1"), online := store.table("online")))
+    batch = stepwell.Mixture([demos, online], exact=True).sample(64)
+    assert batch.source.sum() == 32 and np.array_equal(batch["obs"], demos.get(batch.ids)["obs"])

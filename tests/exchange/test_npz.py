@@ -228,3 +228,14 @@ def test_both_ways_keep_to_the_ram_budget(tmp_path):
     for verb, source, to in [("export", "", ".npz"), ("import", ".npz", ".copy")]:
         runs = ([verb, tmp_path / (size + source), tmp_path / (size + to), "--ram", "8MB"] for size in ("small", "big"))
         assert rss_rise(*runs) < 8e6
+
+
+def test_an_import_ends_an_episode_where_a_reset_has_no_flag(tmp_path):
+    obs = np.concatenate([100 * episode + np.arange(10.0) for episode in range(3)])
+    np.savez(tmp_path / "flat.npz", observations=obs, next_observations=obs + 1, terminals=np.zeros(30, bool))
+    with pytest.warns(UserWarning, match="in 2 places that no flag marks"):
+        command("import", tmp_path / "flat.npz", tmp_path / "store")
+    with stepwell.open(tmp_path / "store") as store:
+        table = store.tables["replay"]
+        assert [len(episode) for episode in table.episodes()] == [10, 10, 10]
+        assert (np.diff(table.sample_sequences(500, 4, pad=False)["obs"]) == 1).all()

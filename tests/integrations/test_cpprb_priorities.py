@@ -1,4 +1,5 @@
 import multiprocessing
+import pickle
 
 import cpprb
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from integrations import workers
 
 from stepwell.integrations import cpprb as ours
+from stepwell.integrations.cpprb import _least
 
 NAMES = ["PrioritizedReplayBuffer", "MPPrioritizedReplayBuffer"]
 
@@ -91,3 +93,16 @@ def test_priorities_from_another_process_reach_the_weights():
     assert buffer.sample(1, beta=1)["weights"] == [1]
     start(multiprocessing.get_context("fork"), workers.set_priorities, buffer, [2_000], [2.0**-30]).join()
     assert buffer.sample(1, beta=1)["weights"] == [2.0**-30]
+
+
+def test_an_unpickled_buffer_reads_as_few_priorities_as_the_original(monkeypatch):
+    original = ours.PrioritizedReplayBuffer(100_000, {"x": {}})
+    original.add(x=np.arange(100_000), priorities=np.random.default_rng(0).random(100_000))
+    original.update_priorities([0], [1.0])
+    blocks, read = [], _least._read_least
+    monkeypatch.setattr(_least, "_read_least", lambda *block: blocks.append(block) or read(*block))
+    for buffer in (original, pickle.loads(pickle.dumps(original))):
+        buffer.sample(8)
+        blocks.clear()
+        buffer.sample(8)
+        assert len(blocks) == 1

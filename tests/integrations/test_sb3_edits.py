@@ -1,4 +1,7 @@
+import pickle
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -44,3 +47,34 @@ def test_an_edit_keeps_n_step_returns_from_crossing_a_resume(path):
         sample = buffer._get_samples(np.array([3]))
         assert (sample.rewards.item(), sample.next_observations.item()) == (1, 4)
         assert [len(episode) for episode in store.tables["r"].episodes()] == [2, 2, 3]
+
+
+def test_first_edits_fail_no_thread_that_is_sampling(store):
+    buffer = ReplayBuffer(2000, Box(-9e3, 9e3, (1,)), Discrete(2), "cpu", store=store)
+    for obs in range(2000):
+        buffer.add([[obs]], [[obs + 1]], [0], [0], [False], [{}])
+    edited = threading.Event()
+
+    def sample():
+        while not edited.is_set():
+            batch = buffer.sample(64)
+            assert (batch.next_observations == batch.observations + 1).all()
+
+    with ThreadPoolExecutor(2) as pool:
+        samplers = [pool.submit(sample) for _ in range(2)]
+        buffer.rewards[3] = buffer.dones[3] = buffer.actions[3] = buffer.timeouts[3] = 1
+        edited.set()
+        assert [sampler.result() for sampler in samplers] == [None, None]
+
+
+def test_a_reference_loads_from_a_store_that_has_moved_once_that_is_open(path):
+    with stepwell.open(path) as store:
+        buffer = ReplayBuffer(2, Discrete(9), Discrete(2), store=store, by_reference=True)
+        buffer.add([7], [8], [0], [0], [False], [{}])
+        saved = pickle.dumps(buffer)
+    moved = path.rename(path.with_name("moved"))
+    with pytest.raises(FileNotFoundError, match="If the store has moved, open it at its new path first"):
+        pickle.loads(saved)
+    with stepwell.open(moved):
+        assert pickle.loads(saved).sample(1).observations.item() == 7
+    assert not path.exists()

@@ -164,3 +164,14 @@ def test_a_constructor_that_fails_halfway_gives_one_error_and_leaves_no_table(pa
             ours.EnvIndependentReplayBuffer(10, 5_000, store=store)
         gc.collect()
         assert len(store.tables) == 0
+
+
+def test_episodes_that_a_full_disk_refuses_change_nothing():
+    with stepwell.open(disk="1MB") as store:
+        buffer, rng = ours.EpisodeBuffer(10_000, 1, 2, store=store), np.random.default_rng(0)
+        with pytest.raises(stepwell.StoreFull):
+            while True:
+                before = len(buffer), len(buffer.buffer), [len(chunks) for chunks in buffer._open_episodes]
+                buffer.add(steps(rng, 100, 2))
+        assert (len(buffer), len(buffer.buffer), [len(chunks) for chunks in buffer._open_episodes]) == before
+        assert before[0] and sum(map(len, next(iter(store.tables.values())).episodes())) == before[0]

@@ -53,9 +53,13 @@ class PlainTable:
             if not isinstance(stream, int):
                 self.newest.pop(stream).final = True
 
+    def cut(self, stream):
+        if stream in self.newest:
+            self.newest.pop(stream).final = True
+
     def cut_all(self):
-        while self.newest:
-            self.newest.popitem()[1].final = True
+        for stream in list(self.newest):
+            self.cut(stream)
 
     def discard(self, before):
         self.first = max(self.first, min(before, len(self.steps)))

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from model.plain import PlainTable, same
 from model.worlds import STACKS, World, columns, nested
-from support import STRESS
+from support.machines import seeded
 
 import stepwell
 from stepwell._read.batch import anchors as anchors_of
@@ -26,7 +25,7 @@ SHAPES = st.fixed_dictionaries(
         "length": st.sampled_from([1, 3, 8]),
         "burn_in": st.sampled_from([0, 0, 2]),
         "stride": st.sampled_from([1, 1, 3]),
-        "pad": st.booleans(),
+        "pad": st.sampled_from([True, False, "edge"]),
         "across_episodes": st.booleans(),
     }
 )
@@ -109,6 +108,11 @@ class Machine(RuleBasedStateMachine):
         for table in self.pair(name):
             table.end_episode(stream)
 
+    @rule(name=TABLES, stream=STREAMS)
+    def cut(self, name, stream):
+        for table in self.pair(name):
+            table.cut(stream)
+
     @rule(name=TABLES, keep=st.sampled_from([0, 1, 5, 50]))
     def discard(self, name, keep):
         table, model = self.pair(name)
@@ -187,7 +191,7 @@ class Machine(RuleBasedStateMachine):
         batch, rows = self.draw(lambda size: table.sample_sequences(size, first_only="action", **shape), anchors)
         for id, row in rows:
             window = model.window(model.steps[id], shape["length"], shape["burn_in"], shape["across_episodes"])
-            check_window(batch, row, window, "action")
+            check_window(batch, row, window, "action", edge=shape["pad"] == "edge")
         if rows:
             self.check_weights(batch, model)
 
@@ -237,28 +241,26 @@ def check_steps(batch, steps):
         assert [name for name, value in step.fields.items() if not same(batch[name][row], value)] == []
 
 
-def check_window(batch, row, window, first_only=None):
-    first = next(filter(None, window))
+def check_window(batch, row, window, first_only=None, edge=False):
+    first, last = next(filter(None, window)), next(filter(None, window[::-1]))
     for place, step in enumerate(window):
         got = [getattr(batch, name)[row, place] for name in ("ids", "episode", "t", "mask", "is_first", "is_last")]
         real = step and [step.id, step.episode, step.t, True, step.t == 0, step.finished or step.final]
         assert got == (real or [-1, -1, -1, False, False, False])
+        nearest = step or (last if any(window[:place]) else first)
         for name in first.fields.keys() - {first_only}:
             value = batch[name][row][place]
-            assert same(value, step.fields[name]) if step else not (value if name == "note" else value.any()), name
+            if step or (edge and name != "reward"):
+                assert same(value, nearest.fields[name]), name
+            else:
+                assert not (value if name == "note" else value.any()), name
     assert not first_only or batch[first_only][row] == first.fields[first_only]
 
 
 @pytest.mark.parametrize("disk", [None, 300_000], ids=["roomy", "evicting"])
 def test_the_store_behaves_as_the_plain_model(ram, disk):
-    options = settings(
-        max_examples=400 if STRESS else 15,
-        stateful_step_count=50,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    options = seeded(short=15, long=400, steps=50)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has reached disk=")
+        warnings.filterwarnings("ignore", ".* runs across a jump")
         run_state_machine_as_test(type("Machine", (Machine,), {"ram": ram, "disk": disk}), settings=options)

@@ -56,3 +56,24 @@ def test_a_dropped_loader_ends_its_thread():
 def test_bad_arguments_are_refused(words, draw, options):
     with pytest.raises(stepwell.StepwellError, match=words):
         Loader(draw, **options)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_batches_are_right_on_any_stream_and_leave_a_capture_alone(store):
+    table = store.table("replay")
+    table.extend({"x": torch.arange(1000)[:, None].expand(-1, 4096)})
+    stream, graph, sums = torch.cuda.Stream(), torch.cuda.CUDAGraph(), []
+    with Loader(lambda: table.sample(512), prefetch=8, device="cuda") as loader, torch.cuda.stream(stream):
+        busy = torch.ones(4096, 4096, device="cuda")
+        for _ in range(50):
+            batch = next(loader)
+            # The stream falls behind, so each batch is freed before it is read.
+            busy @ busy
+            sums.append((batch["x"].sum(1), batch.ids))
+        stream.synchronize()
+        next(loader)
+        with torch.cuda.graph(graph):
+            doubled = busy * 2
+        graph.replay()
+        torch.cuda.synchronize()
+    assert all(total.tolist() == (4096 * ids).tolist() for total, ids in sums) and doubled.mean() == 2

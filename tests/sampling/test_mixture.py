@@ -83,3 +83,18 @@ def test_tables_must_agree_on_the_fields_asked_for(store, tables):
 def test_bad_weights_are_refused(tables, weights):
     with pytest.raises(ValueError, match="expected 3 finite, non-negative weights"):
         Mixture(tables, weights)
+
+
+@pytest.mark.parametrize("first", ["float32", "float64"])
+def test_floats_of_two_widths_mix_in_the_first_tables_dtype(store, first):
+    tables = []
+    for start, dtype in enumerate(sorted(["float32", "float64"], key=first.__ne__)):
+        steps = numbered(100 * start, 100 * start + 9)
+        tables.append(store.table(dtype))
+        tables[-1].extend(steps | {name: steps[name].astype(dtype) for name in ("obs", "next_obs", "reward")})
+    mixture = stepwell.Mixture(tables, exact=True)
+    batch, windows = mixture.sample(64, n_step=2, gamma=1), mixture.sample_sequences(64, 2, burn_in=1, pad="edge")
+    assert {batch["obs"].dtype.name, batch["reward"].dtype.name, windows["next_obs"].dtype.name} == {first}
+    assert np.array_equal(batch["obs"], 100 * batch.source + batch.ids) and batch.source.sum() == 32
+    assert np.array_equal(batch["reward"], np.where(batch.ids == 8, batch["obs"], 2 * batch["obs"] + 1))
+    assert np.array_equal(windows["obs"], 100 * windows.source[:, None] + np.maximum(windows.ids, 0))

@@ -1,17 +1,13 @@
 """Writes and samples 20 times `ram` in a fresh process, and prints how far its peak RSS rose."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
 import numpy as np
+from ram_loads import status
 
 import stepwell
-
-
-def status(name):
-    return 1024 * int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def main(path, source, ram, alpha):

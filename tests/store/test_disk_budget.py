@@ -5,6 +5,7 @@ import pytest
 from support.steps import allocated, assert_same, atari, row
 
 import stepwell
+from stepwell import _native
 
 DISK = 3_000_000
 
@@ -113,3 +114,26 @@ def test_dropping_a_table_gives_its_blocks_back(path, store):
     store.table("replay").extend(noise(5000))
     store.drop("replay")
     assert allocated(path) < 200_000
+
+
+def test_discarded_space_is_given_back_however_small_the_pieces(path):
+    with stepwell.open(path) as store:
+        table = store.table("replay")
+        for seed in range(30):
+            table.extend(noise(1000, seed=seed))
+        for before in range(1000, 20_001, 1000):
+            table.discard(before=before)
+        assert allocated(path) < 22_000_000
+        table.discard()
+    assert allocated(path) < 300_000
+
+
+def test_a_drop_returns_only_its_own_blocks(store, monkeypatch):
+    for index in range(200):
+        store.table(str(index)).extend(noise(80))
+    punches, punch = [], _native.punch_hole
+    monkeypatch.setattr(_native, "punch_hole", lambda *arguments: punches.append(punch(*arguments)))
+    for index in range(0, 200, 2):
+        store.drop(str(index))
+    # One for each of a table's few extents. Punching every hole again would take thousands.
+    assert 50 <= len(punches) <= 1000

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from store.ram_loads import LOADS
 from support import STRESS
 from support.steps import atari
 
@@ -50,3 +51,11 @@ def test_a_step_too_large_for_ram_is_refused_with_the_minimum(path):
         store.table("replay").add(step)
     with stepwell.open(path, ram=str(caught.value).split("'")[-2]) as store:
         assert store.table("replay").add(step) == 0
+
+
+@pytest.mark.parametrize("load", [load.__name__ for load in LOADS])
+def test_threads_streams_inputs_and_churn_stay_inside_ram(load):
+    ram = 40_000_000 if "large_frames" in load else 20_000_000
+    rise = int(subprocess.check_output([sys.executable, Path(__file__).with_name("ram_loads.py"), load, str(ram)]))
+    print(f"ram={ram:,}: {rise:,}")
+    assert rise <= ram

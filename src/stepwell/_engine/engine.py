@@ -75,7 +75,6 @@ class Engine(OpenStore):
         """Also runs after a write has failed, which on NFS can be the news that earlier ones did."""
         hosts.touch(self.files)
         self.journal.require_own()
-        self.catch_write_faults()
         self.session.hold_lease(self._host, int(hosts.LEASE_SECONDS * 1000))
         if self.session.take_write_failure() and not self.is_local:
             self.session.set(Word.SYNC_FAILED, 1)

@@ -34,8 +34,8 @@ class OpenStore:
         self.files, self.identity = files, files.identity()
         filesystem = mounts.filesystem(files.path)
         self.reserves, self.is_local = filesystem in _RESERVING, filesystem in mounts.LOCAL
-        self._writes_can_fault = filesystem not in _OVERWRITING and not files.readonly
-        self.catch_write_faults()
+        if filesystem not in _OVERWRITING and not files.readonly:
+            _native.catch_write_faults()
         self.warned_of_eviction = False
         # What discards and drops have freed: the pieces whose blocks are still to be returned, and whether any ever.
         self.let_go: list[Piece] = []
@@ -65,11 +65,6 @@ class OpenStore:
     @property
     def catalog(self) -> Catalog:
         return self.journal.catalog
-
-    def catch_write_faults(self) -> None:
-        """Also takes SIGBUS back from a handler that has been installed since, such as `faulthandler`'s."""
-        if self._writes_can_fault:
-            _native.catch_write_faults()
 
     def check_length(self, salvage: bool = False) -> list[str]:
         """Returns what a repair must make do with."""

@@ -1,0 +1,54 @@
+"""Cuts, edge padding, jumps, and ends that are set afterwards."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support.steps import numbered
+
+import stepwell
+
+
+def test_a_cut_ends_an_episode_without_finishing_it(store):
+    table = store.table("replay")
+    table.cut("a stream that never was")
+    for start in (0, 3):
+        table.extend(numbered(start, start + 3))
+        table.cut()
+    assert [(len(episode), episode.finished) for episode in table.episodes()] == [(3, False), (3, False)]
+    windows = table.sample_sequences(200, 2, across_episodes=True)
+    assert {tuple(ids) for ids in windows.ids.tolist()} == {(0, 1), (1, 2), (2, -1), (3, 4), (4, 5), (5, -1)}
+
+
+def test_edge_padding_repeats_the_nearest_step_without_its_reward(store):
+    table = store.table("replay")
+    table.extend(numbered(1, 3, terminated=[2]) | {"note": ["a", "b"]})
+    batch = table.sample_sequences(1, 4, burn_in=2, stride=9, pad="edge")
+    assert batch["obs"].tolist() == [[1, 1, 1, 2, 2, 2]] and batch["note"] == [list("aaabbb")]
+    assert batch["reward"].tolist() == [[0, 0, 1, 2, 0, 0]]
+    assert batch.ids.tolist() == [[-1, -1, 0, 1, -1, -1]] and (batch.mask == (batch.ids >= 0)).all()
+
+
+@pytest.mark.parametrize(("flag", "discount"), [("terminated", 0), ("truncated", 0.25)])
+def test_n_step_stops_at_a_flag_that_was_set_by_update(store, flag, discount):
+    table = store.table("replay", fields={flag: stepwell.Field((), bool, mutable=True)})
+    table.extend(numbered(6))
+    table.update([2], {flag: [True]})
+    batch = table.sample(300, n_step=4, gamma=0.5)
+    row = np.flatnonzero(batch.ids == 1)[0]
+    assert [batch[name][row] for name in ("reward", "next_obs", flag)] == [1 + 2 / 2, 3, True]
+    assert batch.discount[row] == discount
+
+
+def test_a_table_warns_once_of_windows_that_run_across_an_unannounced_reset(store):
+    table = store.table("replay")
+    table.extend(numbered(5, truncated=[4]))
+    table.extend(numbered(50, 55))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        table.sample_sequences(100, 3, across_episodes=True)
+    table.extend(numbered(90, 95))
+    with pytest.warns(UserWarning, match="'replay': a window runs across a jump.* At step 10") as caught:
+        for _ in range(3):
+            table.sample_sequences(100, 3)
+    assert len(caught) == 1 and caught[0].filename == __file__
