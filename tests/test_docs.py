@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.contents import by_episode
 
 ROOT = Path(__file__).parent.parent
 OUTPUTS = {"README.md": "(256, 4) (256,) (256,)\n", "docs/api.md": "", "docs/collecting.md": "", "docs/exchange.md": ""}
@@ -29,3 +30,13 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page.name
+
+
+def test_the_manuals_way_to_copy_episodes_keeps_them_apart(store):
+    (code,) = re.findall(r"### Copying episodes\n\n```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+    table = store.table("replay")
+    for end in (table.end_episode, table.cut, table.end_episode, table.cut):
+        table.extend({"x": range(len(table), len(table) + 3)})
+        end()
+    exec(code, {"store": store, "table": table})
+    assert by_episode(store.tables["demonstrations"]) == by_episode(table) and len(table.episodes()) == 4

@@ -188,7 +188,6 @@ void bind_session(nb::module_& module) {
             },
             "path"_a, "data"_a, "heads"_a, "locks"_a, "mapped"_a, "mapped_writes"_a, "readonly"_a, "engine"_a)
         .def("shut_others_out", [](Session& self) { self.closer = std::this_thread::get_id(); })
-        .def("let_others_in", [](Session& self) { self.closer = std::thread::id(); })
         .def("hold_lease",
              [](Session& self, u64 host, u64 milliseconds) {
                  self.host = host;

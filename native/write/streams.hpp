@@ -67,7 +67,7 @@ private:
         std::unordered_map<i64, Stream> numbered;
         std::unordered_map<std::string, Stream> named;
     };
-    size_t cost(size_t name_size) const { return sizeof(Stream) + 128 + tail_size_ + name_size; }
+    size_t cost(size_t name_size) const { return sizeof(Stream) + 120 + tail_size_ + name_size; }
     template <class Container, class Predicate>
     void erase_if(Container& map, Predicate doomed);
     void release(Stream& stream, size_t name_size);

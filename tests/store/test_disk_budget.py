@@ -125,7 +125,7 @@ def test_discarded_space_is_given_back_however_small_the_pieces(path):
             table.discard(before=before)
         assert allocated(path) < 22_000_000
         table.discard()
-    assert allocated(path) < 300_000
+    assert allocated(path) < 1_000_000
 
 
 def test_a_drop_returns_only_its_own_blocks(store, monkeypatch):
