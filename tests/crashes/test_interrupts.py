@@ -158,15 +158,26 @@ class Scene:
             assert {name: store.tables[name].ids for name in ids} == ids and not store.check()
 
 
+def finish_finalizers():
+    gc.collect()
+    # They leave to other threads what they would have had to wait for.
+    while len(sys._current_frames()) > 1:
+        time.sleep(0.001)
+
+
 def sweep(tmp_path, subject, attempt, opcodes=False):
     """`attempt(scene, at)` makes the scene's call inside `at(action)`. Returns the number of places that it tried."""
     fill(tmp_path / "start", RAM, random.Random(0), ledger := Ledger(), DISK)
+
+    # Collections then pass over all that has been imported.
+    gc.freeze()
 
     def run(n):
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         scene, tracers = Scene(tmp_path / "start", ledger, subject), []
         try:
             attempt(scene, lambda action: tracers.append(AtLine(n, action, opcodes)) or tracers[0])
+            finish_finalizers()
             scene.assert_whole()
         except BaseException as error:
             raise AssertionError(f"at place {n} of {subject!r}") from error
@@ -216,10 +227,7 @@ def call_beside_garbage(scene, at):
 
     with at(collect):
         scene.call()
-    collect()
-    # Finalizers leave to other threads what they would have had to wait for.
-    while len(sys._current_frames()) > 1:
-        time.sleep(0.001)
+    may_draw.set()
     scene.assert_unlocked()
 
 
@@ -237,6 +245,5 @@ def test_ctrl_c_at_each_line(tmp_path, subject):
 def test_a_collection_at_each_line(tmp_path, subject):
     sys.unraisablehook = (failures := []).append
     gc.disable()
-    gc.freeze()
     processes.report(f"collections, {subject}", {"lines": sweep(tmp_path, subject, call_beside_garbage)})
     assert not failures, failures[0].exc_value

@@ -141,7 +141,7 @@ def test_a_silent_writers_episodes_are_cut(path, monkeypatch):
 
 
 def test_a_shard_has_one_process_and_one_set_of_fields(path, monkeypatch):
-    monkeypatch.setattr(_shard, "_PATIENCE", 0)
+    monkeypatch.setattr(_shard, "_HANDOVER_SECONDS", 0)
     shard, other = opened(path), schema.to_text({"x": stepwell.Field((), int)})
     with pytest.raises(OSError, match="Another ShardedTable has this shard open"):
         opened(path)

@@ -31,8 +31,9 @@ _GATE_PID = 15 * 8
 class Files:
     """The open descriptors. `path` is the folder, also of a temporary store's nameless files."""
 
-    def __init__(self, path: str, temporary: bool = False, readonly: bool = False) -> None:
+    def __init__(self, path: str, temporary: bool = False, readonly: bool = False, must_exist: bool = False) -> None:
         self.path, self.temporary, self.readonly = path, temporary, readonly
+        self._must_exist = must_exist or readonly
         self.fds: list[int] = []  # -1 for a file that a read-only store lacks
         self.uuid = b""
         self.salvaged = False
@@ -90,7 +91,7 @@ class Files:
                 f"{self.path!r} holds no store, but other files, such as {foreign[0]!r}. Use a new or empty folder.",
                 errno.ENOTEMPTY,
             )
-        if self.readonly and not names & set(_NAMES):
+        if self._must_exist and not names & set(_NAMES):
             raise NotFound(f"there is no store at {self.path!r}.", errno.ENOENT)
         folder = self.path
         while not os.path.lexists(folder):
@@ -116,7 +117,7 @@ class Files:
     def _create(self, start: Callable[[], None]) -> None:
         if self.size(self.locks) and not os.path.exists(self._name(_UNFINISHED)):
             raise beyond_repair(self.path, f"{DATA} is missing")
-        if self.readonly or not os.fstat(self.locks).st_nlink:
+        if self._must_exist or not os.fstat(self.locks).st_nlink:
             raise NotFound(f"there is no store at {self.path!r}.", errno.ENOENT)
         self._made[:0] = map(self._name, (DATA, *_NAMES[:3], _UNFINISHED))
         for name in (CATALOGS[1], HEADS, _UNFINISHED):

@@ -24,6 +24,7 @@ class Options:
     disk: int | None = None
     resume: bool = True
     readonly: bool = False
+    must_exist: bool = False
     salvage: bool = False  # makes do with files that are cut short, for a repair
 
 

@@ -6,13 +6,12 @@ import weakref
 
 from stepwell._api.handles import handle_of
 from stepwell._api.store import PathLike, Store, as_store
-from stepwell._api.store import open as open_store
 from stepwell._errors import StepwellError
 from stepwell._os import sizes
 from stepwell._os.guards import holding
 from stepwell._schema import arguments
 from stepwell._tables import sharing
-from stepwell._tables.store_handle import Address, find_open, is_at
+from stepwell._tables.store_handle import Address, Options, clean_budgets, find_open, is_at, open_store
 
 StoreLike = Store | PathLike | None
 
@@ -28,12 +27,15 @@ def find_store(store: StoreLike = None, directory: PathLike | None = None) -> St
         return store
     if store is None and directory is not None:
         store = os.path.join(arguments.path(directory), FOLDER)
-    path = None if store is None else arguments.path(store)
+    return _open_once(None if store is None else arguments.path(store))
+
+
+def _open_once(path: str | None, must_exist: bool = False) -> Store:
     with holding(sharing.lock):
         found = _opened.get(path)
         if found is None or handle_of(found).closed or (path and not handle_of(found).is_at_its_path()):
-            ram, disk = _budget("STEPWELL_RAM"), _budget("STEPWELL_DISK")
-            found = _opened[path] = open_store(path, ram=ram, disk=disk, on_full="error")
+            options = Options(*clean_budgets(_budget("STEPWELL_RAM"), _budget("STEPWELL_DISK")), must_exist=must_exist)
+            found = _opened[path] = as_store(open_store(path, options, evict=False, seed=None))
         return found
 
 
@@ -46,10 +48,11 @@ def _budget(variable: str) -> str | None:
 def find_by_address(address: Address) -> Store | None:
     """That store, if it is still there, or has moved and is open. Never creates one."""
     if address.path is not None and is_at(address.path, address.uuid):
-        return find_store(address.path)
+        return _open_once(address.path, must_exist=True)
     if (handle := find_open(address)) is None:
         return None
-    return find_store(handle.path) if not handle.temporary and handle.is_at_its_path() else as_store(handle)
+    has_path = not handle.temporary and handle.is_at_its_path()
+    return _open_once(handle.path, must_exist=True) if has_path else as_store(handle)
 
 
 def find_or_temporary(address: Address) -> Store:

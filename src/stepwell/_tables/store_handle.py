@@ -146,8 +146,9 @@ class StoreHandle:
 
 def open_store(path: str | None, options: Options, evict: bool, seed: int | None) -> StoreHandle:
     """With no path, the store is temporary."""
-    files = Files(mounts.temporary_folder(), temporary=True) if path is None else Files(path, readonly=options.readonly)
-    return _open_files(files, options, evict, seed)
+    if path is None:
+        return _open_files(Files(mounts.temporary_folder(), temporary=True), options, evict, seed)
+    return _open_files(Files(path, readonly=options.readonly, must_exist=options.must_exist), options, evict, seed)
 
 
 def _open_files(
@@ -186,7 +187,7 @@ def unpickle(
             raise NotFound(f"the pickled handle names a store at {path!r}, and there is none. {IF_MOVED}", errno.ENOENT)
         if not is_at(path, uuid):
             raise NotFound(f"the store at {path!r} isn't the one that was pickled. {IF_MOVED}", errno.ENOENT)
-        return _open_files(Files(path, readonly=readonly), options, evict, seed, origin)
+        return _open_files(Files(path, readonly=readonly, must_exist=True), options, evict, seed, origin)
 
 
 def find_open(address: Address) -> StoreHandle | None:
