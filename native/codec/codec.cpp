@@ -11,8 +11,9 @@ const std::vector<const Codec*>& codecs() {
 }
 
 int choose_codec(size_t size) {
-    for (size_t i = 0; i < codecs().size(); ++i)
-        if (codecs()[i]->accepts(size)) return int(i);
+    // The newest goes first.
+    for (int i = int(codecs().size()) - 1; i >= 0; --i)
+        if (codecs()[i]->accepts(size)) return i;
     return -1;
 }
 

@@ -79,7 +79,7 @@ public:
 // All codecs. A field names its own by an index into this list, so a new one goes at the end.
 const std::vector<const Codec*>& codecs();
 
-// The first codec that takes values of this size, or -1 if they are better left in their rows.
+// The last codec that takes values of this size, or -1 if they are better left in their rows.
 int choose_codec(size_t size);
 
 // One of each codec's, in the same order.

@@ -32,7 +32,7 @@ struct PythonCallbacks : AppendCallbacks {
     bool evict;
 };
 
-// For steps that Python converts a piece at a time: `piece_at(step)` gives clean columns from that step on.
+// For steps that Python converts a piece at a time: `piece_at(step)` gives clean columns and priorities from there.
 struct PieceCallbacks : PythonCallbacks {
     PieceCallbacks(NativeTable& table, bool evict, Steps& steps, nb::handle piece_at)
         : PythonCallbacks(table, evict), steps(steps), piece_at(piece_at) {}
@@ -40,11 +40,13 @@ struct PieceCallbacks : PythonCallbacks {
     void load(size_t step) override {
         WithGil gil;
         inputs.reset();
+        priorities.reset();
         piece.reset();
         steps.columns.clear();
         piece = call_python(piece_at, step);
         inputs.emplace(*table.schema, /*batched=*/true, steps.columns);
-        if (!inputs->read(piece) || !inputs->count()) throw nb::value_error("expected clean columns");
+        if (!inputs->read(piece[0]) || !inputs->count()) throw nb::value_error("expected clean columns");
+        steps.priorities = priorities.emplace(piece[1], inputs->count()).data();
         steps.loaded_from = step;
         steps.loaded_until = step + inputs->count();
     }
@@ -53,6 +55,7 @@ struct PieceCallbacks : PythonCallbacks {
     nb::handle piece_at;
     nb::object piece;
     std::optional<Inputs> inputs;
+    std::optional<Array<const double>> priorities;
 };
 
 // Returns false if the fields changed while it waited for the lock.

@@ -157,7 +157,8 @@ void Appender::put_state(size_t step) {
 }
 
 void Appender::put_priority(size_t step) {
-    const double priority = steps_->priorities ? steps_->priorities[step] : default_priority(counters_);
+    const double priority =
+        steps_->priorities ? steps_->priorities[step - steps_->loaded_from] : default_priority(counters_);
     counters_.top_priority = std::max(counters_.top_priority, priority);
     store(buffers_[PRIORITIES].claim(view_.file(), view_.tape(PRIORITIES), next_ * 8, 8),
           mask_priority(view_, next_, priority));

@@ -15,6 +15,7 @@ Named = TypeVar("Named", bound=Callable[..., Any])
 
 _HOMES = {
     "load_store": "stepwell._api.store:_unpickle",
+    **{name: f"stepwell:{name}" for name in ("Batch", "Field", "Loader", "Mixture", "Store", "Table")},
     "Tables": "stepwell._api.store:Tables",
     "Episode": "stepwell._api.episodes:Episode",
     "Episodes": "stepwell._api.episodes:Episodes",
@@ -26,6 +27,7 @@ _HOMES = {
     "load_embedded_ring": "stepwell._slots.ring:_load_embedded",
     "load_ring_by_reference": "stepwell._slots.saving:_load_reference",
     "load_ring_on_loan": "stepwell._slots.saving:_load_loan",
+    "Column": "stepwell.integrations._column:Column",
     "Sb3Form": "stepwell.integrations.sb3._form:Form",
     "CpprbForm": "stepwell.integrations.cpprb._form:Form",
     "CpprbWindows": "stepwell.integrations.cpprb._nstep:Windows",
@@ -35,7 +37,13 @@ _HOMES = {
 
 # The modules that the first release's pickles name and that are gone, with today's name for each of their members.
 _OLD_MODULES = {
-    "stepwell._store.store": {"_unpickle": "load_store", "_Tables": "Tables"},
+    "stepwell._store.store": {"_unpickle": "load_store", "_Tables": "Tables", "Store": "Store"},
+    # A method that is pickled without its object names the module in which it was defined.
+    "stepwell._store.table": {"Table": "Table"},
+    "stepwell._batch": {"Batch": "Batch"},
+    "stepwell._fields.field": {"Field": "Field"},
+    "stepwell._loader": {"Loader": "Loader"},
+    "stepwell._mixture": {"Mixture": "Mixture"},
     "stepwell._store.episodes": {"Episode": "Episode", "Episodes": "Episodes"},
     "stepwell._store.usage": {"Usage": "Usage", "StoreUsage": "StoreUsage"},
     "stepwell._fields.arguments": {"OwnStream": "OwnStream"},
@@ -72,9 +80,9 @@ def _stand_in_for_old_modules() -> None:
     for path, members in _OLD_MODULES.items():
         module = sys.modules[path] = types.ModuleType(path)
         vars(module)["__getattr__"] = functools.partial(_find_moved, members)
-        # Importing a module first imports its package, if that isn't `integrations`, which is still there.
+        # Importing a module first imports its package, which may be gone too.
         package = path.rpartition(".")[0]
-        if package != "stepwell.integrations":
+        if package not in ("stepwell", "stepwell.integrations"):
             sys.modules.setdefault(package, types.ModuleType(package))
 
 

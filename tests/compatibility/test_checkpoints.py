@@ -93,3 +93,11 @@ def test_new_pickles_name_no_module_that_may_move(store):
     buffers.append(checkpoints.filled(DROP_INS["sb3"], by_reference=True, store=store))
     modules = modules_named_by([checkpoints.handles(store), *buffers])
     assert {module for module in modules if module.startswith("stepwell") and "._" in module} == {"stepwell._pickles"}
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("_store.table", "Table"), ("_store.store", "Store"), ("_batch", "Batch"), ("_mixture", "Mixture")],
+)
+def test_a_class_is_found_where_the_first_releases_pickles_of_its_methods_look(module, name):
+    assert pickle.loads(f"cstepwell.{module}\n{name}\n.".encode()) is getattr(stepwell, name)

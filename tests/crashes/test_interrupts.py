@@ -1,6 +1,7 @@
 """Ctrl-C, or a garbage collection, at the n-th line of each call: no lock stays held, and the store stays whole."""
 
 import collections
+import contextlib
 import faulthandler
 import gc
 import itertools
@@ -11,7 +12,6 @@ import shutil
 import sys
 import threading
 import time
-import traceback
 
 import pytest
 from crashes import calls, processes
@@ -66,13 +66,15 @@ class AtLine:
         if not frame.f_code.co_filename.startswith(SOURCE):
             return None
         frame.f_trace_opcodes = self._event == "opcode"
-        chain = hash(tuple((id(caller.f_code), caller.f_lasti) for caller, _ in traceback.walk_stack(frame.f_back)))
+        caller = frame.f_back
+        chain = hash((getattr(caller.f_trace, "chain", 0), id(caller.f_code), caller.f_lasti, id(frame.f_code)))
 
         def step(frame, event, argument):
             if event == self._event:
-                self._visit((chain, id(frame.f_code), frame.f_lasti))
+                self._visit((chain, frame.f_lasti))
             return step
 
+        step.chain = chain
         return step
 
     def _visit(self, place):
@@ -239,6 +241,19 @@ def test_ctrl_c_at_each_line(tmp_path, subject):
     if STRESS:
         counts["bytecodes"] = sweep(tmp_path / "bytecodes", subject, call_interrupted, opcodes=True)
     processes.report(f"interrupts, {subject}", counts)
+
+
+def test_ctrl_c_stores_no_n_step_window_twice():
+    options = {"Nstep": {"size": 3, "gamma": 1, "rew": "rew"}}
+    for n in itertools.count(1):
+        buffer, tracer = cpprb.ReplayBuffer(16, {"x": {}, "rew": {}, "done": {}}, **options), AtLine(n, interrupt)
+        for x in range(8):
+            with contextlib.suppress(KeyboardInterrupt), tracer if x == 4 else contextlib.nullcontext():
+                buffer.add(x=x, rew=1, done=0)
+        assert buffer.get_all_transitions()["x"].ravel().tolist() in ([0, 1, 2, 3, 4, 5], [0, 1, 2, 3, 5]), n
+        if tracer.seen < n:
+            break
+    assert n > 50
 
 
 @pytest.mark.parametrize("subject", SUBJECTS)

@@ -1,4 +1,5 @@
 import pickle
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -78,3 +79,27 @@ def test_a_reference_loads_from_a_store_that_has_moved_once_that_is_open(path):
     with stepwell.open(moved):
         assert pickle.loads(saved).sample(1).observations.item() == 7
     assert not path.exists()
+
+
+def test_a_reference_warns_if_only_a_copy_of_its_store_is_open(path):
+    with stepwell.open(path) as store:
+        saved = pickle.dumps(ReplayBuffer(2, Discrete(9), Discrete(2), store=store, by_reference=True))
+    with (
+        stepwell.open(shutil.copytree(path, path.with_name("copy"))),
+        pytest.warns(UserWarning, match="not to its copy"),
+    ):
+        pickle.loads(saved)
+
+
+def test_an_edit_that_lacks_room_says_how_much_it_needs(path):
+    space, noise = Box(0, 255, (5000,), np.uint8), np.random.default_rng(0).integers(256, size=(81, 1, 5000))
+    with stepwell.open(path, disk=700_000) as store:
+        buffer = ReplayBuffer(80, space, Discrete(2), store=store)
+        for row in range(80):
+            buffer.add(noise[row], noise[row + 1], [0], [0], [False], [{}])
+        with pytest.raises(stepwell.StoreFull, match="keeps its 80 steps, but changing 'obs' rewrites it") as caught:
+            buffer.observations[0] = 0
+        more = int(re.search(r"about ([\d,]+) bytes", str(caught.value))[1].replace(",", ""))
+        with stepwell.open(path, disk=700_000 + more):
+            buffer.observations[0] = 0
+        assert not buffer.observations[0].any()

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import threading
 
@@ -47,6 +48,20 @@ def test_a_dropped_loader_ends_its_thread():
     del loader
     thread.join(timeout=60)
     assert not thread.is_alive()
+
+
+def test_a_loader_whose_draw_refers_to_its_owner_goes_with_it():
+    class Agent:
+        def __init__(self):
+            self.loader = Loader(lambda: (self, threading.current_thread())[1])
+
+    thread = next(Agent().loader)
+    for _ in range(600):
+        gc.collect()
+        thread.join(timeout=0.1)
+        if not thread.is_alive():
+            return
+    pytest.fail("its thread still runs")
 
 
 @pytest.mark.parametrize(

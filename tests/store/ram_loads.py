@@ -65,7 +65,11 @@ def many_streams_of_frames():
 def large_inputs_that_need_converting():
     doubles, blob, texts = np.ones((150_000, 100)), np.ones(60_000_000, np.uint8), ["é" * 50_000] * 600
 
+    large = [np.full(9_000_000, number, np.uint8) for number in range(3)]
+
     def work(store):
+        store.table("large", fields={"x": stepwell.Field((None,), "uint8")}).add({"x": large[0]})
+        store.tables["large"].extend({"x": large})
         table = store.table("floats", fields={"x": stepwell.Field(100, "float32", mutable=True)})
         table.update(table.extend({"x": doubles}), {"x": doubles})
         store.table("columns").extend({"x": doubles[::-1, ::2]})
@@ -74,6 +78,18 @@ def large_inputs_that_need_converting():
             store.table("ragged", fields={"x": stepwell.Field((None,), "uint8")}).add({"x": blob})
 
     return work, 8 * len(doubles)
+
+
+def millions_of_ids_and_priorities():
+    values = np.ones(3_000_000, np.float32)
+
+    def work(store):
+        table = store.table("replay", alpha=1, fields={"x": stepwell.Field((), "float32", mutable=True)})
+        ids = table.extend({"x": values}, priorities=values)
+        assert table.set_priorities(table.ids, values) == table.set_priorities(ids, values) == 0
+        assert table.update(table.ids, {"x": values}) == 0
+
+    return work, 8 * len(values)
 
 
 def long_churn_of_tables():
@@ -92,6 +108,7 @@ LOADS = [
     many_streams_with_a_long_burn_in,
     many_streams_of_frames,
     large_inputs_that_need_converting,
+    millions_of_ids_and_priorities,
     long_churn_of_tables,
 ]
 

@@ -64,3 +64,33 @@ def test_a_seed_is_honoured_if_the_store_is_open_already(path, store):
             return again.tables["replay"].sample(20).ids.tolist()
 
     assert draws(1) == draws(1) != draws(2)
+
+
+def test_ids_that_a_cast_may_have_rounded_are_refused(store):
+    (table := store.table("replay", alpha=1)).extend(numbered(5000))
+    assert table.get(np.float16([2047])).ids == [2047]
+    with pytest.raises(stepwell.StepwellError, match="float16 values that it may have rounded"):
+        table.set_priorities(np.float16([4943]), [9])
+
+
+def test_padding_that_is_added_as_steps_warns(store):
+    (table := store.table("replay")).extend(numbered(3, terminated=[2]))
+    with pytest.warns(UserWarning, match="padding is stored as real steps"):
+        store.table("copy").extend(table.get(1, length=4))
+
+
+def test_long_input_is_converted_in_pieces_and_stored_whole_or_not_at_all():
+    numbers = np.arange(40_000)
+    with stepwell.open(ram="6MB") as store:
+        table = store.table("replay", alpha=1, fields={"x": stepwell.Field((), "int32", mutable=True)})
+        with pytest.raises(stepwell.StepwellError, match="row 39999 has -1"):
+            table.extend({"x": numbers}, priorities=[*numbers[1:], -1])
+        assert table.extend({"x": numbers}, priorities=numbers).tolist() == numbers.tolist()
+        with pytest.raises(stepwell.StepwellError, match="row 39999 has -1"):
+            table.set_priorities(table.ids, [*numbers[1:], -1])
+        with pytest.raises(KeyError, match="never had a step 40000"):
+            table.update(numbers + 1, {"x": numbers})
+        assert table.priorities(numbers).tolist() == table.get(numbers)["x"].tolist() == numbers.tolist()
+        table.set_priorities(numbers[::-1], numbers.astype("float32"))
+        table.update(numbers[::-1].reshape(-1, 4), {"x": numbers.reshape(-1, 4)})
+        assert table.priorities(numbers).tolist() == table.get(numbers)["x"].tolist() == numbers[::-1].tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import queue
 import threading
@@ -39,8 +40,9 @@ class Loader(Generic[Item]):
         if not callable(draw):
             raise UsageError(f"expected a function such as `lambda: table.sample(256)`, got {type(draw).__name__}.")
         prefetch = arguments.whole(prefetch, "prefetch", 1)
-        self._worker = _Worker(draw, mover_to(device), prefetch)
-        # The thread knows only the worker, so a loader that is dropped still stops it.
+        # The thread keeps neither the loader nor `draw` alive, which often refers to the loader's owner.
+        self._draw = functools.partial(draw)
+        self._worker = _Worker(weakref.ref(self._draw), mover_to(device), prefetch)
         weakref.finalize(self, self._worker.stop)
         self._worker.start()
 
@@ -65,7 +67,7 @@ class Loader(Generic[Item]):
 class _Worker:
     """Its queues need no lock of Python's, so any call may be interrupted, or cut into by a finalizer."""
 
-    def __init__(self, draw: Callable[[], Any], mover: Mover, prefetch: int) -> None:
+    def __init__(self, draw: weakref.ref[Any], mover: Mover, prefetch: int) -> None:
         self._draw, self._mover, self._prefetch = draw, mover, prefetch
         self._ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -121,8 +123,10 @@ class _Worker:
         self._ready = queue.SimpleQueue()
 
     def _deliver(self) -> None:
+        if (draw := self._draw()) is None:
+            return self.stop()
         try:
-            self._ready.put((self._mover.send(self._draw()), None))
+            self._ready.put((self._mover.send(draw()), None))
         except BaseException as error:
             self._ready.put((None, error))
             self._paused = True

@@ -5,13 +5,13 @@ from typing import Any, Protocol
 
 from stepwell._api.episodes import Episode, Episodes
 from stepwell._api.readable import BatchSource, Names, Readable, wanted
-from stepwell._errors import Missing, NotEnoughData, UsageError
+from stepwell._errors import Missing, NotEnoughData, UsageError, warn
 from stepwell._read.batch import Batch, anchors, check_origin, only_row
 from stepwell._read.request import MAX_WINDOW
-from stepwell._schema import arguments
+from stepwell._schema import arguments, pieces
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
-from stepwell._tables import usage
+from stepwell._tables import usage, writing_back
 from stepwell._tables.table_handle import TableHandle
 
 Step = Mapping[str, Any]
@@ -98,8 +98,14 @@ class Table(Readable):
 
     def extend(self, steps: Step, *, stream: Any = 0, priorities: Any = None) -> Array:
         """Adds T consecutive steps of one stream, and returns their ids. Flags inside it end episodes."""
-        priorities = None if priorities is None else self._clean_priorities(priorities)
-        return self._handle.add_many(steps, [arguments.stream(stream)], in_turns=True, mask=None, priorities=priorities)
+        handle, key = self._handle, arguments.stream(stream)
+        if type(steps) is Batch and steps.mask is not None and not steps.mask.all():
+            warn(f"{handle.where}: this window's padding is stored as real steps. Pick its rows by `mask` first.")
+        if priorities is not None:
+            if pieces.can_slice(priorities) and 8 * len(priorities) > handle.store.piece_bytes:
+                return handle.extend_converting(steps, key, priorities)
+            priorities = self._clean_priorities(priorities)
+        return handle.add_many(steps, [key], in_turns=True, mask=None, priorities=priorities)
 
     def end_episode(self, stream: Any = 0) -> None:
         """Finishes the stream's episode at its newest step, if it has one running."""
@@ -116,18 +122,14 @@ class Table(Readable):
         """Writes back mutable fields, for ids of any shape. Returns how many ids were evicted or -1."""
         handle = self._handle
         handle.store.require_writable()
-        ids = handle.issued(self._own(ids).ids if isinstance(ids, Batch) else ids)
-        return handle.update_converting(ids, values)
+        return writing_back.update(handle, self._own(ids).ids if isinstance(ids, Batch) else ids, values)
 
     def set_priorities(self, ids_or_batch: Any, priorities: Any) -> int:
         """Sets one non-negative priority for each id, or each row of a batch. Returns how many were evicted or -1."""
         handle = self._handle
         handle.store.require_writable()
-        values = self._clean_priorities(priorities)
-        ids = handle.issued(anchors(self._own(ids_or_batch)) if isinstance(ids_or_batch, Batch) else ids_or_batch)
-        if ids.size != len(values):
-            raise UsageError(f"{handle.where}: expected {ids.size} priorities, one for each row, got {len(values)}.")
-        return handle.set_priorities(ids, values)
+        ids = anchors(self._own(ids_or_batch)) if isinstance(ids_or_batch, Batch) else ids_or_batch
+        return writing_back.set_priorities(handle, ids, priorities)
 
     def priorities(self, ids: Any) -> Any:
         """The priorities as they were set, in the shape of `ids`. An evicted id raises `KeyError`."""

@@ -57,6 +57,8 @@ def ids(value: Any, where: str) -> Array:
         array = to_array(np.arange(value.start, value.stop, value.step) if isinstance(value, range) else value)
         if array.dtype == bool:
             raise FieldError("got bools. For a mask, pass `ids[mask]`.")
+        if array.dtype.kind == "f" and np.abs(array).max(initial=0) >= 2 ** (np.finfo(array.dtype).nmant + 1):
+            raise FieldError(f"got {array.dtype} values that it may have rounded. Keep ids as integers.")
         return np.asarray(cast(array, _ID), order="C")
     except FieldError as error:
         raise UsageError(f"{where}: ids must be whole numbers: {str(error).partition('. Declare')[0]}") from None
@@ -72,8 +74,8 @@ def mask(value: Any, where: str) -> Array:
     return np.ascontiguousarray(array)
 
 
-def priorities(value: Any, alpha: float | None, where: str) -> Array:
-    """Contiguous float64, one for each row."""
+def priorities(value: Any, alpha: float | None, where: str, first_row: int = 0) -> Array:
+    """Contiguous float64, one for each row. Errors count the rows from `first_row`."""
     if alpha is None:
         raise UsageError(f"{where} has no priorities. Create the table with `alpha=`, such as 0.6.")
     try:
@@ -88,8 +90,8 @@ def priorities(value: Any, alpha: float | None, where: str) -> Array:
     if array.size and not (array.min() >= 0 and array.max() <= limit):
         row = int(np.argmin((array >= 0) & (array <= limit)))
         raise UsageError(
-            f"{where}: priorities must be from 0 to {limit:.0e}, but row {row} has {array[row]}. Nothing was changed. "
-            "Use the absolute TD error, and look for NaN in the loss."
+            f"{where}: priorities must be from 0 to {limit:.0e}, but row {first_row + row} has {array[row]}. "
+            "Nothing was changed. Use the absolute TD error, and look for NaN in the loss."
         )
     return array
 

@@ -13,12 +13,12 @@ import numpy as np
 from stepwell._api.handles import handle_of
 from stepwell._api.store import PathLike, Store, as_table, store_of
 from stepwell._api.table import Table
-from stepwell._errors import BadIndex, Missing, UsageError, warn
+from stepwell._errors import BadIndex, Missing, StoreFull, UsageError, warn
 from stepwell._os.processes import has_ended, this_process
 from stepwell._pickles import pickled_as
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
-from stepwell._schema.field import Field
+from stepwell._schema.field import Field, fixed_size
 from stepwell._slots import lifetime, resuming
 from stepwell._slots.stores import StoreLike, find_or_temporary, find_store
 from stepwell._tables import copying, drafts, encoded
@@ -270,7 +270,10 @@ class Ring:
             declared = schema.declare({**old.fields, **fields}, "the buffer")
             draft = encoded.blank(old, declared, whole_rows.start, {**self.notes, **(notes or {})}, _PREFIX)
             with drafts.dropping(self._explained(draft)):
-                copying.copy_steps(old, whole_rows, draft, (lambda ids: fill(self.slots(ids))) if fill else None)
+                try:
+                    copying.copy_steps(old, whole_rows, draft, (lambda ids: fill(self.slots(ids))) if fill else None)
+                except StoreFull as error:
+                    raise self._no_room_to_rebuild(fields, error.errno) from error
                 if new_steps:
                     draft.add_many(new_steps, self._streams, True, None, None)
                 self._succeed(draft)
@@ -287,6 +290,16 @@ class Ring:
         draft.call_it(self.handle.name)
         draft.explain_pinning(_WHY_PINNED)
         return draft
+
+    def _no_room_to_rebuild(self, fields: Mapping[str, Field], code: int | None) -> StoreFull:
+        # A mutable field has two versions.
+        size = self.table.usage().disk_bytes + 2 * self.size * sum(map(fixed_size, fields.values()))
+        return StoreFull(
+            f"{self.handle.where} keeps its {self.size:,} steps, but changing {names.some(fields)} rewrites it, and "
+            f"store {self.handle.store.path!r} has no room for the second copy of about {size:,} bytes. Raise `disk` "
+            "or STEPWELL_DISK by that much, or if the disk itself is full, make room.",
+            code,
+        )
 
     def _succeed(self, draft: TableHandle) -> None:
         draft.store.flush()

@@ -7,12 +7,12 @@ from typing import Any
 from stepwell._api.handles import handle_of
 from stepwell._api.store import PathLike
 from stepwell._api.store import open as open_store
-from stepwell._errors import NotFound, UsageError
+from stepwell._errors import NotFound, UsageError, warn
 from stepwell._pickles import pickled_as
 from stepwell._slots import lifetime
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_by_address, find_store
-from stepwell._tables.store_handle import IF_MOVED, Address
+from stepwell._tables.store_handle import IF_MOVED, Address, open_copy_of
 
 Reduced = tuple[Callable[..., Ring], tuple[Any, ...]]
 
@@ -70,6 +70,11 @@ def _refer(ring: Ring) -> Reduced:
 
 @pickled_as("load_ring_by_reference")
 def _load_reference(path: str, uuid: bytes, name: str) -> Ring:
+    if copy := open_copy_of(Address(path, uuid)):
+        warn(
+            f"this buffer was saved by reference to the store at {path!r}, and will write there, not to its copy at "
+            f"{copy!r}. To go on in a copy, move the original away first, or save the buffer without a reference."
+        )
     store = find_by_address(Address(path, uuid))
     if store is None or name not in store.tables:
         raise NotFound(

@@ -11,17 +11,15 @@ from stepwell._engine.layout import is_flag
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import UsageError, warn
 from stepwell._os.guards import Finally
-from stepwell._schema import convert, pieces, schema
+from stepwell._schema import arguments, convert, pieces, schema
 from stepwell._schema.convert import Array
-from stepwell._schema.field import MAX_STEP_BYTES, fixed_size, is_ragged
+from stepwell._schema.field import MAX_STEP_BYTES, Field, fixed_size, is_ragged, is_text
 from stepwell._schema.names import flatten
 
 Result = TypeVar("Result")
 # Checks the steps against these fields, and returns the call that adds them, which gives None if those have changed.
 Prepare = Callable[[schema.Fields], Callable[[], Result | None]]
 
-# A ragged value is converted, buffered, and compared with the one before it.
-_COPIES_OF_RAGGED = 3
 # The fixed part of `ram` has room for this much.
 _SMALL = 256 << 10
 
@@ -32,7 +30,7 @@ class Rows(NamedTuple):
     keys: list[int | bytes] | None
     in_turns: bool
     mask: Array | None
-    priorities: Array | None
+    priorities: Any  # None, or what `arguments.priorities` takes
 
     def check(self, count: int, where: str) -> None:
         per_row = {"streams": None if self.in_turns else self.keys, "mask": self.mask, "priorities": self.priorities}
@@ -45,8 +43,7 @@ def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | Non
     flat = flatten(step, table.where)
 
     def prepare(fields: schema.Fields) -> Callable[[], int | None]:
-        ragged = (convert.size_of(flat[name], field) for name, field in _ragged(fields, flat).items())
-        scratch = _require_scratch(table, sum(ragged))
+        scratch = _require_scratch(table, sum(_scratch_for(flat[name], f) for name, f in _ragged(fields, flat).items()))
         columns = schema.clean(flat, fields, False, table.where)
         return _with_scratch(table, scratch, lambda: table.native.add(columns, key, priority, evict))
 
@@ -56,30 +53,36 @@ def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | Non
 def add_rows(table: OpenTable, steps: Any, rows: Rows, evict: bool) -> bytearray:
     flat, where = flatten(steps, table.where), table.where
 
-    def write(values: Any, count: int = 0) -> bytearray | None:
-        keys = rows.keys or []
-        return table.native.add_many(values, keys, rows.in_turns, rows.mask, rows.priorities, evict, count=count)
+    def write(values: Any, priorities: Array | None, count: int = 0) -> bytearray | None:
+        return table.native.add_many(values, rows.keys or [], rows.in_turns, rows.mask, priorities, evict, count=count)
+
+    def priorities_of(part: slice) -> Array | None:
+        if rows.priorities is None:
+            return None
+        return arguments.priorities(rows.priorities[part], table.entry.alpha, where, part.start)
 
     def prepare(fields: schema.Fields) -> Callable[[], bytearray | None]:
-        ragged = _ragged_sizes(fields, flat)
+        ragged = _scratch_for_rows(fields, flat)
         scratch = _require_scratch(table, int(np.max(ragged, initial=0)))
-        parts = pieces.split(flat, sum(map(fixed_size, fields.values())) + ragged, table.store.budget.piece_bytes)
+        row_bytes = sum(map(fixed_size, fields.values())) + ragged + (0 if rows.priorities is None else 8)
+        parts = pieces.split(flat, row_bytes, table.store.budget.piece_bytes)
         if parts is None:
             columns = schema.clean(flat, fields, True, where)
             rows.check(len(columns[0]), where)
-            return _with_scratch(table, scratch, functools.partial(write, columns))
+            return _with_scratch(table, scratch, functools.partial(write, columns, priorities_of(slice(0, None))))
 
-        def piece_at(start: int) -> tuple[Any, ...]:
-            return schema.clean(parts.take(parts.starting_at(start)), fields, True, where)
+        def piece_at(start: int) -> tuple[tuple[Any, ...], Array | None]:
+            part = parts.starting_at(start)
+            return schema.clean(parts.take(part), fields, True, where), priorities_of(part)
 
         def write_pieces() -> bytearray | None:
             with table.store.locked:
-                return write(piece_at, parts.count) if table.layout.fields == fields else None
+                return write(piece_at, None, parts.count) if table.layout.fields == fields else None
 
         # A long call is stored in parts, so all is checked before any is.
+        rows.check(parts.count, where)
         for part in parts:
             piece_at(part.start)
-        rows.check(parts.count, where)
         return _with_scratch(table, scratch, write_pieces)
 
     return _add(table, flat, True, prepare)
@@ -115,23 +118,29 @@ def _ragged(fields: schema.Fields, flat: Mapping[str, Any]) -> schema.Fields:
     return {name: field for name, field in fields.items() if is_ragged(field) and name in flat}
 
 
-def _ragged_sizes(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
-    """The bytes of each row's ragged values. It is 0 if there are none, or if cleaning will refuse them."""
+def _scratch_for(value: Any, field: Field) -> int:
+    """A ragged value is copied once, and once more if it has to be cast. One that is too large is refused before."""
+    if (size := convert.size_of(value, field)) > MAX_STEP_BYTES:
+        return 0
+    return size if is_text(field) or (isinstance(value, np.ndarray) and value.dtype == field.dtype) else 2 * size
+
+
+def _scratch_for_rows(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
+    """The same for each row. It is 0 if there are no ragged values, or if cleaning will refuse them."""
     columns = [(flat[name], field) for name, field in _ragged(fields, flat).items()]
     if not all(pieces.can_slice(values) for values, _ in columns) or len({len(values) for values, _ in columns}) != 1:
         return 0
     # Each value is also an object.
-    return sum(np.fromiter((convert.size_of(row, field) + 64 for row in values), np.int64) for values, field in columns)
+    return sum(np.fromiter((_scratch_for(row, field) + 64 for row in values), np.int64) for values, field in columns)
 
 
-def _require_scratch(table: OpenTable, ragged_bytes: int) -> int:
-    """Returns what a step with so many ragged bytes takes beyond the table's usual scratch space."""
-    if not _SMALL < ragged_bytes <= MAX_STEP_BYTES:
+def _require_scratch(table: OpenTable, size: int) -> int:
+    """Returns what has to be charged to `ram` for it."""
+    if size <= _SMALL:
         return 0
     with table.store.locked:
-        more = _COPIES_OF_RAGGED * ragged_bytes
-        table.store.budget.require(more, f"{table.where}: a step with {ragged_bytes:,} bytes of ragged values")
-    return more
+        table.store.budget.require(size, f"{table.where}: a step whose ragged values take {size:,} bytes to convert")
+    return size
 
 
 def _with_scratch(table: OpenTable, size: int, write: Callable[[], Result]) -> Callable[[], Result]:

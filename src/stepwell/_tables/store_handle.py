@@ -204,6 +204,14 @@ def _find_open(address: Address) -> Shared | None:
     return sharing.with_uuid(address.uuid)
 
 
+def open_copy_of(address: Address) -> str | None:
+    """The path of a copy that this process has open, if that store itself isn't open, but is still in its place."""
+    if address.path is None or sharing.at_path(address.path) or not is_at(address.path, address.uuid):
+        return None
+    copy = sharing.with_uuid(address.uuid)
+    return copy.engine.files.path if copy else None
+
+
 def is_at(path: str, uuid: bytes) -> bool:
     if shared := sharing.at_path(path):
         return shared.engine.files.uuid == uuid

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -19,9 +18,9 @@ from stepwell._read.reader import MixtureReader, Reader
 from stepwell._read.request import Wanted, Window
 from stepwell._read.samplers.base import TableSampler
 from stepwell._read.samplers.choosing import sampler_for
-from stepwell._schema import arguments, names, pieces, schema
+from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
-from stepwell._schema.field import Field, fixed_size
+from stepwell._schema.field import Field
 from stepwell._tables.adding import Rows, add_one, add_rows
 from stepwell._tables.store_handle import StoreHandle
 
@@ -201,6 +200,12 @@ class TableHandle:
                 raise
         return self.add_many(steps, keys, in_turns, mask, priorities)
 
+    def extend_converting(self, steps: Any, key: Key, priorities: Any) -> Array:
+        """For a user's priorities that are too many to convert at once."""
+        self.store.require_writable()
+        rows = Rows([key], True, None, priorities)
+        return np.frombuffer(self._on_table(lambda table: add_rows(table, steps, rows, self.store.evict)), np.int64)
+
     def add_columns(self, columns: tuple[Any, ...], keys: list[Key], in_turns: bool, priorities: Array | None) -> bool:
         """For steps that `schema.clean` made elsewhere. Returns False if they don't fit the fields."""
         native = self._writable().native
@@ -226,23 +231,6 @@ class TableHandle:
             return len(ids)
         values = tuple(columns.values())
         return self._on_table(lambda table: table.native.update(ids, [table.layout.index[n] for n in columns], values))
-
-    def update_converting(self, ids: Array, values: Any) -> int:
-        """For a user's values, and ids of any shape. Many are converted a piece at a time."""
-        fields, where = self.fields, self.where
-        flat = names.flatten(values, where)
-        row_bytes = math.prod(ids.shape[1:]) * sum(fixed_size(fields[name]) for name in flat.keys() & fields.keys())
-        parts = pieces.split(flat, row_bytes, self.store.piece_bytes) if ids.ndim else None
-        if parts is None or parts.count != len(ids):
-            return self.update(ids.reshape(-1), schema.clean_update(flat, fields, ids.shape, where))
-
-        def clean(rows: slice) -> dict[str, Array]:
-            return schema.clean_update(parts.take(rows), fields, ids[rows].shape, where)
-
-        for rows in parts:
-            clean(rows)
-        with self.store.locked:
-            return sum(self.update(ids[rows].reshape(-1), clean(rows)) for rows in parts)
 
     def set_priorities(self, ids: Array, priorities: Array) -> int:
         """Returns how many ids weren't live."""

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import BadIndex, UsageError
+from stepwell._pickles import pickled_as
 from stepwell._schema.convert import Array
 from stepwell._slots.ring import Ring
 
 
+@pickled_as("Column")
 class Column(np.lib.mixins.NDArrayOperatorsMixin):
     """Indexes like an array `[*axes, ...]`, and reads only the rows that the first index names.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from stepwell._errors import BadIndex as BadIndex  # older pickles look for it here
 from stepwell._errors import StepwellError
 
 

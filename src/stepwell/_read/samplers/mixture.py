@@ -19,7 +19,7 @@ class MixtureSampler:
         self._equal = bool((weights == weights[0]).all())
         # One native call draws for all the uniform samplers, however many there are.
         self._spans = spans_of([sampler.table for sampler in samplers])
-        self._uniform = np.array([isinstance(sampler, UniformSampler) for sampler in samplers])
+        self._uniform = np.array([type(sampler) is UniformSampler for sampler in samplers])
         self._any_uniform = self._uniform.any()
 
     def draw(self, generator: np.random.Generator, count: int) -> Draw:

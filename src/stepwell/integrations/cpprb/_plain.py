@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stepwell._errors import Missing, NotEnoughData, UsageError, warn
+from stepwell._os.guards import Finally
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.flags import flag
@@ -99,7 +100,7 @@ class ReplayBuffer:
     def on_episode_end(self) -> None:
         """Stores the steps that `Nstep` held back, with windows that stop here."""
         if self._windows and self._waiting:
-            self._store(self._windows.rows(self._waiting, count_rows(self._waiting)))
+            self._store_windows(self._windows.rows(self._waiting, count_rows(self._waiting)), {})
         self._ring.writable.end_episode()
         self._waiting, self._episode_len = {}, 0
 
@@ -137,10 +138,21 @@ class ReplayBuffer:
     def _add(self, columns: Columns) -> int | None:
         if self._windows is None:
             return self._store(columns)
-        rows, waiting = self._windows.split(self._waiting, columns)
-        slot = self._store(rows) if count_rows(rows) else None
-        self._waiting = waiting
-        return slot
+        return self._store_windows(*self._windows.split(self._waiting, columns))
+
+    def _store_windows(self, rows: Columns, waiting: Columns) -> int | None:
+        """The steps that wait change if and only if the rows are stored, wherever a KeyboardInterrupt falls."""
+        if not count_rows(rows):
+            self._waiting = waiting
+            return None
+        before = self._ring.added
+
+        def move_on() -> None:
+            if self._ring.added != before:
+                self._waiting = waiting
+
+        with Finally(move_on):
+            return self._store(rows)
 
     def _store(self, columns: Columns) -> int:
         if not count_rows(columns):

@@ -134,7 +134,8 @@ class Storage(stock.TensorStorage):
                 self._set_last_cursor(cursor if isinstance(cursor, torch.Tensor) else ring.slots(ring.span()[1] - 1))
             else:
                 raise Unsupported(
-                    f"Storage is for round-robin writes: expected index {ring.cursor}, got {cursor!s:.60}."
+                    f"Storage is for round-robin writes: expected index {ring.cursor}, got {cursor!s:.60}. "
+                    "If the last write was interrupted, repeat this one: a round-robin writer is now back in step."
                 )
         except BaseException:
             if set_cursor and slots.size:
