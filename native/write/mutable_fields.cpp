@@ -14,7 +14,9 @@ u32 stamp(const TableView& view) { return view.table->store->flushes + 1; }
 void redo_update(const TableView& view) {
     if (!view.table->head().updating) return;
     Head& head = view.table->head_to_change();
-    view.table->store->changes_expire = view.table->store->follows_heads();
+    // A writer that comes later announces itself in the catalog first.
+    StoreState& store = *view.table->store;
+    store.changes_expire = store.follows_heads() && store.lock.has_other_writers();
     const size_t size = view.layout().version_size();
     Bytes record(REDO_HEADER + size);
     if (view.tape(REDO).holds(0, record.size())) view.tape(REDO).read(view.file(), 0, record.size(), record.data());

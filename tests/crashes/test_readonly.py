@@ -115,6 +115,20 @@ def test_it_finishes_in_memory_what_a_kill_left_undone(tmp_path, rebooted):
         shutil.copytree(start, path)
 
 
+def test_it_sees_an_update_that_was_killed_between_its_two_writes(path):
+    def job():
+        table = stepwell.open(path, ram="6MB").table("t", fields={"h": stepwell.Field((), "int64", mutable=True)})
+        table.add({"h": 1})
+        writes = []
+        with shim.hooked(lambda *call: processes.die() if writes else writes.append(call)):
+            table.update([0], {"h": [2]})
+
+    processes.run_until_killed(job)
+    for readonly in (True, False):
+        with stepwell.open(path, readonly=readonly) as store:
+            assert not store.check() and store.tables["t"].get(0)["h"] == 2
+
+
 def test_a_reader_without_write_permission_follows_a_ring_that_turns():
     with public_folder() as folder:
         (ready, is_ready), path = os.pipe(), folder / "store"
