@@ -114,6 +114,8 @@ def test_a_flush_after_a_failed_sync_is_durable(tmp_path):
 def test_pages_that_are_destroyed_whole_never_yield_a_wrong_step(tmp_path):
     """Flushed steps that shared a page with an unsynced write are then damaged, and that is all."""
     rng, ledger, counts = random.Random(0), Ledger(), collections.Counter()
+    # Destroyed heads seem to be another host's, which would be watched for each time.
+    processes.reboot()
     fill(tmp_path / "store", "64MB", rng, ledger)
     fates = [["kept"] * 9 + ["destroyed"], ["kept", "dropped", "destroyed"], ["destroyed"]]
     while counts["images"] < (300 if STRESS else 25):
