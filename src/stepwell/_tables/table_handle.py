@@ -53,9 +53,10 @@ class TableHandle:
         cls, store: StoreHandle, name: str, capacity: int | None, declared: schema.Fields, alpha: float | None
     ) -> TableHandle:
         """An existing table takes on the options that aren't None."""
-        engine = store._open()
+        # In this order, a store that is being closed isn't taken for a read-only one.
+        may_create, engine = store.writable, store._open()
         with engine.changing:
-            if name not in engine.catalog.ids_by_name and store.writable:
+            if name not in engine.catalog.ids_by_name and may_create:
                 return cls(store, tables.create(engine, name, capacity, declared, alpha))
             handle = cls(store, store._table_id(name))
             if operations := tables.changes(handle._table, capacity, declared, alpha):
@@ -68,9 +69,9 @@ class TableHandle:
         cls, store: StoreHandle, name: str, capacity: int, declared: schema.Fields, alpha: float | None, notes: Any
     ) -> TableHandle:
         """Creates a pinned table with these notes. One that exists is left as it is."""
-        engine = store._open()
+        may_create, engine = store.writable, store._open()
         with engine.changing:
-            if name not in engine.catalog.ids_by_name and store.writable:
+            if name not in engine.catalog.ids_by_name and may_create:
                 return cls(store, tables.create(engine, name, capacity, declared, alpha, notes=notes))
             return cls(store, store._table_id(name))
 
