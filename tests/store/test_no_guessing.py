@@ -1,5 +1,8 @@
 """Input that could be taken in a way that the caller didn't mean is refused, or taken as meant."""
 
+import sys
+import types
+
 import numpy as np
 import pytest
 from support.steps import numbered
@@ -94,3 +97,8 @@ def test_long_input_is_converted_in_pieces_and_stored_whole_or_not_at_all():
         table.set_priorities(numbers[::-1], numbers.astype("float32"))
         table.update(numbers[::-1].reshape(-1, 4), {"x": numbers.reshape(-1, 4)})
         assert table.priorities(numbers).tolist() == table.get(numbers)["x"].tolist() == numbers[::-1].tolist()
+
+
+def test_input_is_converted_while_another_thread_imports_masked_arrays(store, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numpy.ma", types.ModuleType("numpy.ma"))
+    assert store.table("replay").add({"x": [1, 2]}) == 0

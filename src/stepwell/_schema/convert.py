@@ -46,10 +46,11 @@ def to_array(value: Any) -> Array:
 
 def _refuse_masked(value: Any, depth: int) -> None:
     """`np.asarray` drops a mask, also inside a list."""
-    masked = sys.modules.get("numpy.ma")
-    if masked is None:
+    # Another thread may be halfway through importing it.
+    masked_array = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    if masked_array is None:
         return
-    if isinstance(value, masked.MaskedArray) and masked.is_masked(value):
+    if isinstance(value, masked_array) and np.ma.is_masked(value):
         raise FieldError(
             "got a masked array, whose mask would be lost. Store `x.filled(0)` and `x.mask` as two fields."
         )
