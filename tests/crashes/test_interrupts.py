@@ -135,9 +135,10 @@ class Scene:
         (thread := threading.Thread(target=take_the_locks)).start()
         thread.join()
         assert done == [0]
-        # What another process needs in order to open or close the store.
+        # Another process waits for this in order to open or close the store. A finalizer's thread may have it now.
         with open(self.path / "stepwell.catalog0", "r+b") as file:
-            assert _native.try_gate(file.fileno(), True, b"")
+            while not _native.try_gate(file.fileno(), True, b""):
+                time.sleep(0.001)
 
     def assert_whole(self):
         writer, ledger = self.writer, self.ledger
