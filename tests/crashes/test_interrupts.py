@@ -217,8 +217,12 @@ def call_beside_garbage(scene, at):
     garbage = [stepwell.open(ram="6MB"), cpprb.ReplayBuffer(4, {"x": {}})]
     if store:
         table = store.tables["vectors"]
-        garbage += [stepwell.open(scene.path), cpprb.ReplayBuffer(4, {"x": {}}, store=store)]
+        garbage.append(cpprb.ReplayBuffer(4, {"x": {}}, store=store))
+        # With a second handle, closing would only flush.
+        garbage += [] if scene.subject == "close" else [stepwell.open(scene.path)]
         garbage.append(stepwell.Loader(lambda: may_draw.wait() and table.sample_sequences(1, 2, burn_in=1, pad=False)))
+        # Making a buffer may have flushed.
+        table.set_priorities(table.ids[-1:], table.priorities(table.ids[-1:]))
     garbage.append(garbage)
     del garbage
 
