@@ -9,7 +9,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 CORE = ["store", "sampling", "model", "exchange/test_npz.py", "compatibility/test_formats.py"]
-NEEDING_TORCH = ["store/test_values.py", "sampling/test_loader.py", "sampling/test_priorities.py"]
+NEEDING_TORCH = [
+    "store/test_values.py",
+    *(f"sampling/test_{name}.py" for name in ("frameworks", "loader", "priorities")),
+]
 
 
 def run(*command, cwd):
@@ -42,6 +45,7 @@ def run_core_tests(folder):
         "pytest",
         "hypothesis",
         "scipy",
+        "psutil",
         "ale-py",
         "opencv-python-headless",
         cwd=folder,

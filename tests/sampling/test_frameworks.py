@@ -100,3 +100,14 @@ def test_a_flat_name_is_in_a_batch(table):
     batch = table.sample(2)
     assert "inner/x" in batch and batch.get("inner/x") is batch["inner"]["x"]
     assert not any(name in batch for name in ("inner/y", "obs/x", 3))
+
+
+def test_a_batch_of_tensors_overwrites_nothing_in_another_table(store):
+    one, other = (store.table(name, fields={"h": stepwell.Field((), int, mutable=True)}) for name in "ab")
+    for table in (one, other):
+        table.extend({"h": [1, 2]})
+    batch = one.get([0, 1]).torch()
+    with pytest.raises(stepwell.StepwellError, match="didn't draw this batch"):
+        other.update(batch, {"h": [8, 9]})
+    assert one.update(batch, {"h": [8, 9]}) == 0
+    assert other.get([0, 1])["h"].tolist() == [1, 2]

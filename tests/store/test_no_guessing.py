@@ -52,7 +52,7 @@ def test_an_episode_of_another_table_overwrites_nothing(store):
     one, other = (store.table(name, fields={"h": stepwell.Field((), int, mutable=True)}, alpha=1) for name in "ab")
     for table in (one, other):
         table.extend({"h": [1, 2]})
-    for batch in (one.episodes()[0].read(), one.get([0, 1]), one.get([0, 1]).torch()):
+    for batch in (one.episodes()[0].read(), one.get([0, 1])):
         with pytest.raises(stepwell.StepwellError, match="didn't draw this batch"):
             other.update(batch, {"h": [8, 9]})
         assert one.update(batch, {"h": [8, 9]}) == 0
