@@ -31,6 +31,7 @@ SECTIONS = {
     "priorities": windows.priorities,
     "sequences": windows.sequences,
     "adding": adding.single,
+    "spellings": adding.spellings,
     "batches": adding.batched,
     "processes": adding.processes,
     "checkpoints": checkpoints.flushes,

@@ -10,6 +10,7 @@ from typing import Any
 
 import cpprb
 
+import stepwell
 from benchmarks import data
 from benchmarks.buffers import Buffer, Cpprb, StableBaselines, Stepwell, everyone
 from benchmarks.measure import Row, in_turns, means, scratch, timed
@@ -48,6 +49,26 @@ def single() -> Iterator[Row]:
         for buffer in filled.values():
             buffer.store.close()
     yield Row("Add one step, vectors, at a million steps", times[10**6], "ours, 100,000", times[10**5], 1 / 1.5)
+
+
+def spellings() -> Iterator[Row]:
+    """Every step has one more field, whose value changes each time."""
+    extras: dict[str, Callable[[int], data.Step]] = {
+        "plain": lambda i: {"extra": float(i)},
+        "a `str`": lambda i: {"extra": f"agent {i}"},
+        "a list": lambda i: {"extra": [float(i), 2.0]},
+        'an `"a/b"` key': lambda i: {"info/extra": float(i)},
+    }
+    vectors = data.vectors(2000)
+    with scratch() as folder, stepwell.open(folder) as store:
+        calls = {}
+        for name, extra in extras.items():
+            steps = [data.rows(vectors, i) | extra(i) for i in range(2000)]
+            calls[name] = _adder(store.table(name, capacity=1_000_000).add, steps)
+        times = in_turns(calls, 2000, rounds=20)
+    plain = times.pop("plain")
+    for name, seconds in times.items():
+        yield Row(f"Add one step, with {name}", seconds, "ours, with a float", plain, 1 / 1.5)
 
 
 def batched() -> Iterator[Row]:

@@ -1,22 +1,16 @@
-// Takes steps straight from the caller's objects, when they need no conversion. For all else it
+// Takes steps straight from the caller's objects, when they need no conversion or only a small copy. For all else it
 // says no, and Python converts them or explains what is wrong.
 #pragma once
 
-#include "python/buffers.hpp"
+#include "python/values.hpp"
 #include "write/appender.hpp"
 
 namespace stepwell {
 
-// A table's layout, and the nested dict keys of its fields.
+// A table's layout, and the keys by which a step can give its fields.
 struct NativeLayout {
-    struct Key {
-        nb::object name;
-        int field = -1;
-        std::vector<Key> children{};
-    };
-
     std::shared_ptr<Layout> layout = std::make_shared<Layout>();
-    Key root;
+    nb::dict names;  // a key leads to a field's index, or to another such dict
 };
 
 // Keeps the caller's arrays pinned for as long as it lives, and no longer.
@@ -26,22 +20,34 @@ public:
     Inputs(const NativeLayout& schema, bool batched, std::vector<Column>& columns,
            const std::vector<int>* fields = nullptr);
 
-    // `values` is a nested dict, or a tuple with one value for each column.
+    // `values` is a user's dict, or a tuple from `schema.clean`, with one value for each column.
     bool read(nb::handle values);
     size_t count() const { return size_t(count_); }
 
 private:
-    bool read_dict(const NativeLayout::Key& key, nb::handle dict);
+    // What a column points into.
+    struct Source {
+        Buffer buffer;
+        Bytes copies;
+        bool given = false;
+    };
+
+    bool read_clean(nb::handle values);
+    bool read_clean_pieces(size_t column, nb::handle value);
+    bool read_dict(nb::handle names, nb::handle dict);
     bool read_value(size_t column, nb::handle value);
-    bool read_array(const Field& field, Column& column, Buffer& buffer, nb::handle value);
-    bool read_ragged(Column& column, nb::handle value);
+    bool read_array(size_t column, nb::handle value);
+    bool read_copies(size_t column, nb::handle value);
+    const Field& field(size_t column) const { return schema_.layout->fields.at(fields_ ? (*fields_)[column] : column); }
     bool has_count(i64 count) { return (count_ = count_ < 0 ? count : count_) == count; }
 
     const NativeLayout& schema_;
     const std::vector<int>* fields_;
     bool batched_;
     std::vector<Column>& columns_;
-    std::unique_ptr<Buffer[]> buffers_;
+    std::unique_ptr<Source[]> sources_;
+    ValueCopier copier_;
+    size_t fields_given_ = 0;
     i64 count_;
 };
 

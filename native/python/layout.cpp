@@ -10,30 +10,17 @@ namespace {
 
 using namespace nb::literals;
 
-using FieldSpec = std::tuple<nb::tuple, int, size_t, char, size_t, std::vector<i64>, size_t>;
+using FieldSpec = std::tuple<int, size_t, char, size_t, std::vector<i64>, size_t>;
 using ChannelSpec = std::tuple<int, int, std::vector<std::tuple<u32, u32>>>;
 
-void add_key(NativeLayout::Key& root, const nb::tuple& path, int field) {
-    NativeLayout::Key* at = &root;
-    for (nb::handle name : path) {
-        auto& keys = at->children;
-        const auto found =
-            std::find_if(keys.begin(), keys.end(), [&](const auto& key) { return key.name.equal(name); });
-        at = found != keys.end() ? &*found : &keys.emplace_back(NativeLayout::Key{nb::borrow(name)});
-    }
-    at->field = field;
-}
-
-void add_field(NativeLayout& schema, const FieldSpec& spec) {
-    const auto& [path, kind, offset, type, item, shape, codec] = spec;
-    Layout& layout = *schema.layout;
+void add_field(Layout& layout, const FieldSpec& spec) {
+    const auto& [kind, offset, type, item, shape, codec] = spec;
     Field field{Kind(kind), kind == RAGGED ? 0 : item, offset, type, item, shape, codec};
     for (const i64 length : shape) field.size *= length;
     const size_t room = kind == CARRIED ? layout.carry_size : kind == MUTABLE ? layout.version_size() : layout.width;
     if (offset + (kind == FRAMED || kind == RAGGED ? Ref::SIZE : field.size) > room)
         throw nb::value_error("a field lies outside its row");
     if (codec >= codecs().size()) throw nb::value_error("there is no such codec");
-    add_key(schema.root, path, int(layout.fields.size()));
     layout.fields.push_back(std::move(field));
 }
 
@@ -61,14 +48,16 @@ void bind_layout(nb::module_& module) {
     module.def("choose_codec", &choose_codec);
     module.def("codec_needs", [](size_t codec, size_t size) { return codecs().at(codec)->needs(size); });
     module.attr("MAX_CHUNK") = MAX_CHUNK;
+    module.attr("MAX_COPIED") = ValueCopier::MAX_COPIED;
 
     nb::class_<NativeLayout>(module, "NativeLayout")
         .def(
             "__init__",
-            [](NativeLayout* self, const std::vector<FieldSpec>& fields, const std::vector<ChannelSpec>& channels,
-               size_t width, size_t carry_size, size_t carry_offset, size_t ragged_total, size_t state_size,
-               int terminated, int truncated, double alpha) {
+            [](NativeLayout* self, const std::vector<FieldSpec>& fields, nb::dict names,
+               const std::vector<ChannelSpec>& channels, size_t width, size_t carry_size, size_t carry_offset,
+               size_t ragged_total, size_t state_size, int terminated, int truncated, double alpha) {
                 NativeLayout schema;
+                schema.names = names;
                 Layout& layout = *schema.layout;
                 layout.width = width;
                 layout.carry_size = carry_size;
@@ -78,12 +67,12 @@ void bind_layout(nb::module_& module) {
                 layout.terminated = terminated;
                 layout.truncated = truncated;
                 layout.alpha = alpha;
-                for (const FieldSpec& field : fields) add_field(schema, field);
+                for (const FieldSpec& field : fields) add_field(layout, field);
                 for (const ChannelSpec& channel : channels) add_channel(layout, channel);
                 new (self) NativeLayout(std::move(schema));
             },
-            "fields"_a, "channels"_a, "width"_a, "carry_size"_a, "carry_offset"_a, "ragged_total"_a, "state_size"_a,
-            "terminated"_a, "truncated"_a, "alpha"_a);
+            "fields"_a, "names"_a, "channels"_a, "width"_a, "carry_size"_a, "carry_offset"_a, "ragged_total"_a,
+            "state_size"_a, "terminated"_a, "truncated"_a, "alpha"_a);
 }
 
 }  // namespace stepwell

@@ -47,7 +47,7 @@ struct Field {
     Kind kind;
     size_t size;    // in bytes; 0 if ragged
     size_t offset;  // in the row, the carried block or the version
-    char type;      // NumPy's kind: b, i, u, f or c
+    char type;      // NumPy's kind: b, i, u, f or c; or U for str, and S for bytes
     size_t item;
     std::vector<i64> shape;
     size_t codec;  // if it is framed: an index into `codecs()`

@@ -1,14 +1,15 @@
 """Where a table keeps each of its fields. It follows from the fields alone, so it is never stored."""
 
 import enum
-import sys
 import weakref
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from stepwell import _native
-from stepwell._schema import schema
-from stepwell._schema.field import Field, dtype_name, fixed_size, is_ragged, is_text, item_size
+from stepwell._schema import names, schema
+from stepwell._schema.field import Field, dtype_name, fixed_size, is_ragged, item_size
 from stepwell._schema.stacks import stacks
 
 ROW_HEADER = 24
@@ -134,10 +135,9 @@ class Layout:
     def _build(self) -> _native.NativeLayout:
         specs = [
             (
-                tuple(map(sys.intern, name.split("/"))),
                 int(self._kinds[name]),
                 self._offsets[name],
-                "u" if is_text(field) else field.dtype.kind,
+                np.dtype(field.dtype).kind,
                 item_size(field),
                 [length or 0 for length in field.shape],
                 max(0, self._codecs[name]),
@@ -153,6 +153,7 @@ class Layout:
         terminated, truncated = (self.index[name] if self.is_flag(name) else -1 for name in ("terminated", "truncated"))
         return _native.NativeLayout(
             specs,
+            names.spellings(self.fields),
             channels,
             width=self.width,
             carry_size=self.carry_size,

@@ -8,6 +8,7 @@ from typing_extensions import Buffer as _Buffer
 MAX_TABLES: int
 MAX_STACK: int
 MAX_CHUNK: int
+MAX_COPIED: int
 
 # Any contiguous buffer: NumPy's arrays aren't typed as `Buffer` before Python 3.12.
 _Array = _Buffer | Any
@@ -100,7 +101,8 @@ class Session:
 class NativeLayout:
     def __init__(
         self,
-        fields: Sequence[tuple[tuple[str, ...], int, int, str, int, list[int], int]],
+        fields: Sequence[tuple[int, int, str, int, list[int], int]],
+        names: dict[str, Any],
         channels: Sequence[tuple[int, int, list[tuple[int, int]]]],
         width: int,
         carry_size: int,

@@ -1,5 +1,6 @@
 """Nested dicts, and the flat names such as "a/b" that stand for their leaves."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -48,6 +49,23 @@ def check_names(names: Iterable[str], where: str) -> None:
         for branch in ("/".join(parts[:depth]) for depth in range(1, len(parts))):
             if branch in leaves:
                 raise FieldError(f"{where}: {branch!r} can't be both a field and the dict that holds {name!r}.")
+
+
+def spellings(names: Iterable[str]) -> dict[str, Any]:
+    """The keys by which a step can give each field, nested or flat. They lead to the field's index.
+
+    >>> spellings(["obs", "info/lives"])
+    {'obs': 0, 'info/lives': 1, 'info': {'lives': 1}}
+    """
+    root: dict[str, Any] = {}
+    for index, name in enumerate(names):
+        branch, rest = root, name
+        while "/" in rest:
+            branch[sys.intern(rest)] = index
+            key, _, rest = rest.partition("/")
+            branch = branch.setdefault(sys.intern(key), {})
+        branch[sys.intern(rest)] = index
+    return root
 
 
 def select(wanted: object, names: Iterable[str], where: str) -> list[str]:

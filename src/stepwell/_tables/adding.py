@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from stepwell import _native
 from stepwell._engine import tables
 from stepwell._engine.layout import is_flag
 from stepwell._engine.open_table import OpenTable
@@ -21,7 +22,7 @@ Result = TypeVar("Result")
 Prepare = Callable[[schema.Fields], Callable[[], Result | None]]
 
 # The fixed part of `ram` has room for this much.
-_SMALL = 256 << 10
+_SMALL = _native.MAX_COPIED
 
 
 class Rows(NamedTuple):
