@@ -14,7 +14,7 @@ from collections.abc import Callable
 from stepwell import _native
 from stepwell._engine.waiting import POLL_SECONDS, check_wait
 from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
-from stepwell._os.atomic import sync_folder
+from stepwell._os.syncing import sync_file, sync_folder
 
 VERSION = 1
 PAGE = 4096
@@ -222,7 +222,7 @@ class Files:
     def sync(self, fd: int) -> None:
         if not self.temporary and not self.readonly:
             with os_errors("sync store", self.path):
-                getattr(os, "fdatasync", os.fsync)(fd)
+                sync_file(fd, data_only=True)
 
     def size(self, fd: int) -> int:
         return os.fstat(fd).st_size if fd >= 0 else 0

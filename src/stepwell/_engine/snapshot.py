@@ -21,6 +21,7 @@ from stepwell._engine.space import Extents
 from stepwell._errors import AlreadyExists, os_errors
 from stepwell._os import atomic, processes
 from stepwell._os.guards import Finally
+from stepwell._os.syncing import sync_folder
 
 _PARTIAL = re.compile(r"\.stepwell-(\d+)-(\d{1,9})-[0-9a-f]{8}\.partial")
 _DAY = 86_400
@@ -47,7 +48,7 @@ class Snapshot:
                     self._files.keep()
                 self._refuse_existing()
             try:
-                atomic.sync_folder(path.parent)
+                sync_folder(path.parent)
             except BaseException:
                 atomic.remove(path)
                 raise

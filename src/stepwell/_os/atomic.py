@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stepwell._errors import AlreadyExists, os_errors
+from stepwell._os.syncing import sync_file
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def whole_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
     with os_errors("write", str(path)), draft_of(path) as draft, draft.open("xb") as file:
         yield file
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
 
 
 def remove(path: Path) -> None:
@@ -45,16 +46,3 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
-
-
-def sync_folder(path: str | Path) -> None:
-    try:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
-    except OSError as error:
-        # A folder can be writable without being readable; and some, as on squashfs and SMB, can't be synced.
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EROFS):
-            raise
