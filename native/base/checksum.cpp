@@ -4,10 +4,6 @@
 
 #include "base/cpu.hpp"
 
-#ifdef __ARM_FEATURE_CRC32
-#include <arm_acle.h>
-#endif
-
 namespace stepwell {
 namespace {
 
@@ -27,12 +23,8 @@ struct Portable {
         return (crc >> 8) ^ table[(crc ^ value) & 255];
     }
     static u32 word(u32 crc, u64 value) {
-#ifdef __ARM_FEATURE_CRC32
-        return __crc32cd(crc, value);
-#else
         for (int i = 0; i < 8; ++i, value >>= 8) crc = byte(crc, u8(value));
         return crc;
-#endif
     }
 };
 
@@ -71,12 +63,26 @@ struct Hardware {
 STEPWELL_X86 __attribute__((flatten)) u32 run_hardware(u32 seed, const u8* data, size_t size) {
     return run<Hardware>(seed, data, size);
 }
+#elif defined(STEPWELL_ARM)
+// In assembly, since many compilers offer the intrinsics only to a build for processors that all have them.
+struct Hardware {
+    static u32 byte(u32 crc, u8 value) {
+        asm volatile(".arch_extension crc\n crc32cb %w0, %w0, %w1" : "+r"(crc) : "r"(u32(value)));
+        return crc;
+    }
+    static u32 word(u32 crc, u64 value) {
+        asm volatile(".arch_extension crc\n crc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(value));
+        return crc;
+    }
+};
+
+u32 run_hardware(u32 seed, const u8* data, size_t size) { return run<Hardware>(seed, data, size); }
 #endif
 
 }  // namespace
 
 u32 checksum(u32 seed, const u8* data, size_t size) {
-#ifdef STEPWELL_X86
+#ifdef STEPWELL_VECTORS
     if (vector_unit) return run_hardware(seed, data, size);
 #endif
     return run<Portable>(seed, data, size);

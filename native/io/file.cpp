@@ -49,7 +49,7 @@ void DataFile::mark_resident(u64 offset, u64 size) {
     }
 }
 
-bool DataFile::read_cached(u64 offset, u64 size, u8* to) {
+bool DataFile::read_cached([[maybe_unused]] u64 offset, [[maybe_unused]] u64 size, [[maybe_unused]] u8* to) {
 #ifdef RWF_NOWAIT
     if (can_probe_cache()) {
         iovec part{to, size};

@@ -81,7 +81,7 @@ Frame PatchEncoder::encode_frame(Job& job, const u8* bytes, const Frame* parent,
     if (base && !(tried && parent->at == base->frame.at) &&
         key_.make(base->bytes.data(), bytes, size, chained ? patch_.size() : limit)) {
         if (!key_.ops) return base->frame;
-        last.debt += key_.size() - std::min(key_.size(), last.last_patch);
+        last.debt += key_.size() - std::min<u64>(key_.size(), last.last_patch);
         if (chained || last.debt <= 3 * size) return put_patch(job.out, key_, base->frame);
     }
     return chained ? put_patch(job.out, patch_, *parent) : put_base(job, bytes);

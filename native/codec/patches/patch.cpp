@@ -66,7 +66,7 @@ void run(const u8* literal, size_t literals, size_t ops, u8* frame, size_t size)
     }
 }
 
-#ifdef STEPWELL_X86
+#ifdef STEPWELL_VECTORS
 // For each mask, the literal that each byte takes; 0x80 for a byte that stays.
 constexpr std::array<u64, 256> make_shuffles() {
     std::array<u64, 256> table{};
@@ -75,17 +75,34 @@ constexpr std::array<u64, 256> make_shuffles() {
     return table;
 }
 
+constexpr auto SHUFFLES = make_shuffles();
+#endif
+
+#ifdef STEPWELL_X86
 struct Vector {
+    // GCC 8 has no `_mm_loadu_si64`.
+    STEPWELL_X86 static __m128i load_low(const u8* from) { return _mm_cvtsi64_si128(load<i64>(from)); }
+
     STEPWELL_X86 static void merge(u8* to, const u8* literal, unsigned mask) {
-        static constexpr auto shuffles = make_shuffles();
-        const __m128i shuffle = _mm_loadu_si64(&shuffles[mask]);
-        const __m128i spread = _mm_shuffle_epi8(_mm_loadu_si64(literal), shuffle);
-        _mm_storeu_si64(to, _mm_blendv_epi8(spread, _mm_loadu_si64(to), shuffle));
+        const __m128i shuffle = load_low(bytes_of(SHUFFLES[mask]));
+        const __m128i spread = _mm_shuffle_epi8(load_low(literal), shuffle);
+        store(to, _mm_cvtsi128_si64(_mm_blendv_epi8(spread, load_low(to), shuffle)));
     }
 };
 
 STEPWELL_X86 __attribute__((flatten)) void run_vector(const u8* body, size_t literals, size_t ops, u8* frame,
                                                       size_t size) {
+    run<Vector>(body, literals, ops, frame, size);
+}
+#elif defined(STEPWELL_ARM)
+struct Vector {
+    // This lookup leaves a byte as it is where the index is out of range.
+    static void merge(u8* to, const u8* literal, unsigned mask) {
+        vst1_u8(to, vtbx1_u8(vld1_u8(to), vld1_u8(literal), vcreate_u8(SHUFFLES[mask])));
+    }
+};
+
+void run_vector(const u8* body, size_t literals, size_t ops, u8* frame, size_t size) {
     run<Vector>(body, literals, ops, frame, size);
 }
 #endif
@@ -127,7 +144,7 @@ bool Patch::make(const u8* from, const u8* to, size_t frame_size, size_t limit) 
 }
 
 void apply_patch(const u8* body, size_t literals, size_t ops, u8* frame, size_t frame_size) {
-#ifdef STEPWELL_X86
+#ifdef STEPWELL_VECTORS
     if (vector_unit) return run_vector(body, literals, ops, frame, frame_size);
 #endif
     run<Portable>(body, literals, ops, frame, frame_size);
