@@ -90,8 +90,6 @@ bool ValueCopier::copy_from_axis(const Field& field, size_t axis, nb::handle val
 bool ValueCopier::copy_list(const Field& field, size_t axis, nb::handle list, Bytes& to) {
     const i64 length = PySequence_Fast_GET_SIZE(list.ptr());
     if (axis == field.shape.size() || !fits_axis(field, axis, length)) return false;
-    // NumPy makes floats of a list that mixes uint64 with Python's ints, so the converter refuses some of those.
-    if (field.type == 'u' && field.item == 8) return false;
     // An empty list doesn't show the axes after its own.
     if (!length) return field.kind == RAGGED;
     return all_items(list, [&](nb::handle item) { return copy_from_axis(field, axis + 1, item, to); });

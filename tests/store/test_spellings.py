@@ -137,3 +137,16 @@ def test_any_value_gets_what_the_converter_would_give_it(store):
         assert outcome(table, call, {"x": value}) == outcome(table, call, MappingProxyType({"x": value}))
 
     check()
+
+
+@pytest.mark.parametrize("hashes", [[2**64 - 1, 1], (0, 2**63 + 1), [np.uint64(2**53 + 1), 7]])
+def test_a_list_of_ints_that_only_uint64_holds_is_stored_exactly(tmp_path, hashes):
+    with stepwell.open(tmp_path) as store:
+        scalars = store.table("scalars", fields={"hash": Field((), "uint64")})
+        pairs = store.table("pairs", fields={"hash": Field((2,), "uint64")})
+        ids = scalars.extend({"hash": hashes})
+        assert scalars.get(ids)["hash"].tolist() == [int(number) for number in hashes]
+        ids = [pairs.add({"hash": hashes})]
+        assert pairs.get(ids)["hash"].tolist() == [[int(number) for number in hashes]]
+        with pytest.raises(stepwell.FieldError, match="no one dtype"):
+            pairs.add({"hash": [2**64 - 1, -1]})

@@ -34,13 +34,13 @@ def to_array(value: Any) -> Array:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise FieldError(
-            f"can't make one array of this {type(value).__name__} ({str(error).rstrip('.'):.120}). "
+            f"can't make one array of this {type(value).__name__} ({str(error).split('. ')[0].rstrip('.'):.120}). "
             + ("Convert it, as with `.float()`." if hasattr(value, "detach") else _RAGGED_ADVICE)
         ) from None
     if array.dtype.kind == "O":
         raise FieldError(f"expected numbers, an array, str or bytes, got {type(value).__name__} {value!r:.60}.")
-    if isinstance(value, Sequence) and array.dtype.kind in "fc":
-        _check_large_ints(value, array)
+    if isinstance(value, Sequence) and array.dtype.kind in "fc" and _has_rounded_ints(value, array):
+        return _to_uint64(value)
     return array
 
 
@@ -59,15 +59,26 @@ def _refuse_masked(value: Any, depth: int) -> None:
             _refuse_masked(part, depth - 1)
 
 
-def _check_large_ints(value: Any, array: Array) -> None:
+def _has_rounded_ints(value: Any, array: Array) -> bool:
     """NumPy rounds a list's ints to float if it also holds a float, or both signed and unsigned ints."""
     large = np.abs(array.real.astype(np.float64)) >= 2.0**53
     if not large.any():
-        return
+        return False
     # Python compares an int with a float exactly, and NumPy's scalars don't.
-    exact = [number.item() if hasattr(number, "item") else number for number in np.asarray(value, object)[large]]
-    if exact != array[large].tolist():
+    return bool(_python_numbers(np.asarray(value, object)[large]) != array[large].tolist())
+
+
+def _to_uint64(value: Any) -> Array:
+    """For a list such as `[2**64 - 1, 1]`, of which NumPy makes floats."""
+    objects = np.asarray(value, object)
+    numbers = _python_numbers(objects)
+    if not all(isinstance(number, int) and number >= 0 for number in numbers):
         raise FieldError("the list mixes numbers that no one dtype holds exactly. Pass an array.")
+    return np.array(numbers, np.uint64).reshape(objects.shape)
+
+
+def _python_numbers(objects: Array) -> list[Any]:
+    return [number.item() if hasattr(number, "item") else number for number in objects.flat]
 
 
 def infer(name: str, value: Any, batched: bool) -> Field:
