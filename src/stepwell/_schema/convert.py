@@ -184,6 +184,16 @@ def _first_lost(array: Array, converted: Array) -> Any:
             lost = np.isinf(after) & np.isfinite(before)
         else:
             lost = (after.real.astype(source) != before) | ((after.real < 0) != (before.real < 0))
+            lost |= _out_of_range(before, target) | _out_of_range(after, source)
         if lost.any():
             return before[lost][0]
     return None
+
+
+def _out_of_range(floats: Array, ints: np.dtype[Any]) -> Array | bool:
+    """Such a float converts to whichever int the processor likes, which may be the very one that it came from."""
+    if floats.dtype.kind not in "fc" or ints.kind not in "iu":
+        return False
+    limits, values = np.iinfo(ints), floats.real.astype(np.float64)
+    outside: Array = (values < float(limits.min)) | (values >= float(limits.max + 1))
+    return outside
