@@ -16,7 +16,7 @@ SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort 
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) stress threads packages bench clean
+.PHONY: demo test patient lint docs $(SUITES) stress threads platforms packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -42,11 +42,15 @@ $(SUITES): .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-stress: .venv/.installed build/sanitized/.installed threads
+stress: .venv/.installed build/sanitized/.installed threads platforms
 	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)
 
 threads: .venv/.installed build/threads/.installed
 	STEPWELL_THREAD_SANITIZED=build/threads .venv/bin/pytest -q -s -m threads tests/crashes
+
+platforms: .venv/.installed
+	$(UV_INSTALL) nanobind ziglang
+	.venv/bin/pytest -q -s tests/packaging/test_platforms.py
 
 packages: .venv/.installed
 	OLDEST=$(OLDEST) NEWEST=$(NEWEST) .venv/bin/pytest -q -s tests/packaging/test_installs.py
