@@ -1,5 +1,8 @@
 """Draws ids with a sampler, and reads them into a batch: from one table, or from a mixture."""
 
+# Otherwise each call would evaluate the annotations of its inner functions.
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

@@ -1,5 +1,8 @@
 """The long way into a table: for its first step, and for input that needs converting or refusing."""
 
+# Otherwise each call would evaluate the annotations of its inner functions.
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
