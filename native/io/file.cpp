@@ -94,18 +94,21 @@ bool DataFile::read(u64 offset, u64 size, u8* to, bool wait) {
 void DataFile::write(u64 offset, const u8* from, u64 size) {
     if (readonly_) return write_to_overlay(offset, from, size);
     const bool in_place = size < LONG_WRITE && writes_in_place(offset + size);
+    const auto copy = [this, offset, from, size] { std::memcpy(mapping_.data + offset, from, size); };
     // Where the mapping fails, the system call says why.
-    if (!in_place || !try_write([&] { std::memcpy(mapping_.data + offset, from, size); })) {
-        for (u64 done = 0; done < size;) {
-            const ssize_t put = pwrite(fd_, from + done, size - done, off_t(offset + done));
-            if (put < 0 && errno != EINTR) {
-                write_failed = true;
-                throw Failure{"io", errno, "write"};
-            }
-            done += std::max<ssize_t>(put, 0);
-        }
-    }
+    if (!in_place || !try_write(copy)) write_by_call(offset, from, size);
     mark_resident(offset, size);
+}
+
+void DataFile::write_by_call(u64 offset, const u8* from, u64 size) {
+    for (u64 done = 0; done < size;) {
+        const ssize_t put = pwrite(fd_, from + done, size - done, off_t(offset + done));
+        if (put < 0 && errno != EINTR) {
+            write_failed = true;
+            throw Failure{"io", errno, "write"};
+        }
+        done += std::max<ssize_t>(put, 0);
+    }
 }
 
 void DataFile::write_to_overlay(u64 offset, const u8* from, u64 size) {

@@ -62,6 +62,7 @@ public:
 private:
     static constexpr u64 PAGE = 4096;
     void mark_resident(u64 offset, u64 size);
+    void write_by_call(u64 offset, const u8* from, u64 size);
     void write_to_overlay(u64 offset, const u8* from, u64 size);
     bool read_cached(u64 offset, u64 size, u8* to);
 

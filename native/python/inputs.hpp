@@ -27,6 +27,7 @@ public:
 private:
     // What a column points into.
     struct Source {
+        Source() {}  // with `= default`, each would first be zeroed whole, which shows in the time of an `add`
         Buffer buffer;
         Bytes copies;
         bool given = false;

@@ -10,11 +10,15 @@ char type_of(const char* format) {
     if (*format == '<' || *format == '=' || *format == '@') ++format;
     if (*format == 'Z') return 'c';
     if (!*format || format[1]) return 0;
-    return *format == '?'                  ? 'b'
-           : std::strchr("efd", *format)   ? 'f'
-           : std::strchr("bhilq", *format) ? 'i'
-           : std::strchr("BHILQ", *format) ? 'u'
-                                           : 0;
+    // clang-format off
+    switch (*format) {
+        case '?': return 'b';
+        case 'e': case 'f': case 'd': return 'f';
+        case 'b': case 'h': case 'i': case 'l': case 'q': return 'i';
+        case 'B': case 'H': case 'I': case 'L': case 'Q': return 'u';
+        default: return 0;
+    }
+    // clang-format on
 }
 
 bool put_float(const Field& field, double value, bool exact, u8* to) {
