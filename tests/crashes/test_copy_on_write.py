@@ -93,6 +93,7 @@ def test_a_full_disk_raises_and_the_store_goes_on(tmp_path, filesystem, ram):
                 with stepwell.open(path, readonly=True) as store:
                     ledger.copy().audit(store)
         assert all(error.errno == errno.ENOSPC and str(path) in str(error) for error in errors), errors
+        assert errors or spare
         refused += len(errors)
         if writer.store:
             assert not write(writer, planner, ledger, rng.choices(KINDS, k=20))
