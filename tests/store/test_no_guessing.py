@@ -102,3 +102,31 @@ def test_long_input_is_converted_in_pieces_and_stored_whole_or_not_at_all():
 def test_input_is_converted_while_another_thread_imports_masked_arrays(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "numpy.ma", types.ModuleType("numpy.ma"))
     assert store.table("replay").add({"x": [1, 2]}) == 0
+
+
+@pytest.mark.parametrize("hashes", [[2**64 - 1, 1], (0, 2**63 + 1), [np.uint64(2**53 + 1), 7]])
+def test_a_list_of_ints_that_only_uint64_holds_is_stored_exactly(store, hashes):
+    scalars = store.table("scalars", fields={"hash": stepwell.Field((), "uint64")})
+    pairs = store.table("pairs", fields={"hash": stepwell.Field((2,), "uint64")})
+    ids = scalars.extend({"hash": hashes})
+    assert scalars.get(ids)["hash"].tolist() == [int(number) for number in hashes]
+    ids = [pairs.add({"hash": hashes})]
+    assert pairs.get(ids)["hash"].tolist() == [[int(number) for number in hashes]]
+    with pytest.raises(stepwell.FieldError, match="no one dtype"):
+        pairs.add({"hash": [2**64 - 1, -1]})
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (np.int32(-(2**31)), "float16"),
+        (np.float16("-inf"), "int32"),
+        (np.int64(2**63 - 1), "float64"),
+        (np.uint64(2**64 - 1), "float32"),
+        (np.float32(2**31), "int32"),
+        (np.float64(2**64), "uint64"),
+    ],
+)
+def test_a_number_that_overflows_is_refused_even_if_it_converts_back(store, value, dtype):
+    with pytest.raises(stepwell.FieldError, match="can't hold"):
+        store.table("numbers", fields={"x": stepwell.Field((), dtype)}).add({"x": value})

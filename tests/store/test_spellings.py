@@ -137,32 +137,3 @@ def test_any_value_gets_what_the_converter_would_give_it(store):
         assert outcome(table, call, {"x": value}) == outcome(table, call, MappingProxyType({"x": value}))
 
     check()
-
-
-@pytest.mark.parametrize("hashes", [[2**64 - 1, 1], (0, 2**63 + 1), [np.uint64(2**53 + 1), 7]])
-def test_a_list_of_ints_that_only_uint64_holds_is_stored_exactly(tmp_path, hashes):
-    with stepwell.open(tmp_path) as store:
-        scalars = store.table("scalars", fields={"hash": Field((), "uint64")})
-        pairs = store.table("pairs", fields={"hash": Field((2,), "uint64")})
-        ids = scalars.extend({"hash": hashes})
-        assert scalars.get(ids)["hash"].tolist() == [int(number) for number in hashes]
-        ids = [pairs.add({"hash": hashes})]
-        assert pairs.get(ids)["hash"].tolist() == [[int(number) for number in hashes]]
-        with pytest.raises(stepwell.FieldError, match="no one dtype"):
-            pairs.add({"hash": [2**64 - 1, -1]})
-
-
-@pytest.mark.parametrize(
-    ("value", "dtype"),
-    [
-        (np.int32(-(2**31)), "float16"),
-        (np.float16("-inf"), "int32"),
-        (np.int64(2**63 - 1), "float64"),
-        (np.uint64(2**64 - 1), "float32"),
-        (np.float32(2**31), "int32"),
-        (np.float64(2**64), "uint64"),
-    ],
-)
-def test_a_number_that_overflows_is_refused_even_if_it_converts_back(tmp_path, value, dtype):
-    with stepwell.open(tmp_path) as store, pytest.raises(stepwell.FieldError, match="can't hold"):
-        store.table("numbers", fields={"x": Field((), dtype)}).add({"x": value})

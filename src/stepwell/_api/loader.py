@@ -41,6 +41,7 @@ class Loader(Generic[Item]):
             raise UsageError(f"expected a function such as `lambda: table.sample(256)`, got {type(draw).__name__}.")
         prefetch = arguments.whole(prefetch, "prefetch", 1)
         # The thread keeps neither the loader nor `draw` alive, which often refers to the loader's owner.
+        # The wrapper is the loader's alone, and can be referred to weakly whatever `draw` is.
         self._draw = functools.partial(draw)
         self._worker = _Worker(weakref.ref(self._draw), mover_to(device), prefetch)
         weakref.finalize(self, self._worker.stop)
