@@ -21,7 +21,7 @@ import torchrl.data
 from tensordict import TensorDict
 
 import stepwell
-from benchmarks.data import Step, rows
+from benchmarks.data import Recording, Step, rows
 
 
 class Buffer:
@@ -56,6 +56,20 @@ class Stepwell(Buffer):
 
     def extend(self, steps: Step) -> None:
         self.buffer.extend(steps)
+
+
+class NumPyRing(Buffer):
+    """Holds each frame once, and stacks them by fancy indexing. It has the recording, so there is nothing to add."""
+
+    def __init__(self, recording: Recording, steps: int) -> None:
+        rounds = -(-steps // len(recording))
+        columns = {name: np.tile(getattr(recording, name), rounds) for name in ("action", "reward", "terminated", "truncated")}
+        stacks = np.concatenate([recording.stacks + index * len(recording.frames) for index in range(rounds)])
+        self._ring = Recording(np.concatenate([recording.frames] * rounds), stacks, **columns, arrange=recording.arrange)
+        self._steps, self._random = steps, np.random.default_rng(0)
+
+    def sample(self, size: int) -> Any:
+        return self._ring.rows(self._random.integers(self._steps, size=size))
 
 
 class StableBaselines(Buffer):

@@ -1,6 +1,6 @@
 """The experience that every buffer gets: real Atari play, and vectors of HalfCheetah's size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ Step = dict[str, Any]
 
 @dataclass
 class Recording:
-    """Step i sees `frames[stacks[i, :4]]`, and then `frames[stacks[i, 1:]]`."""
+    """Step i sees `frames[stacks[i, :-1]]`, and then `frames[stacks[i, 1:]]`, each as `arrange` lays out a batch of them."""
 
     frames: np.ndarray
     stacks: np.ndarray
@@ -22,18 +22,21 @@ class Recording:
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    arrange: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     def __len__(self) -> int:
         return len(self.stacks)
 
     def rows(self, index: Any) -> Step:
         small = {name: getattr(self, name)[index] for name in ("action", "reward", "terminated", "truncated")}
-        return {"obs": self.frames[self.stacks[index, :4]], "next_obs": self.frames[self.stacks[index, 1:]], **small}
+        obs, next_obs = (self.arrange(self.frames[self.stacks[index, part]]) for part in (slice(-1), slice(1, None)))
+        return {"obs": obs, "next_obs": next_obs, **small}
 
     def chunks(self, steps: int) -> Iterator[Step]:
         """Past its end, the recording plays again."""
-        for start in range(0, steps, 500):
-            yield self.rows(np.arange(start, min(steps, start + 500)) % len(self))
+        at_once = min(500, 20_000_000 // self.frames[0].nbytes)
+        for start in range(0, steps, at_once):
+            yield self.rows(np.arange(start, min(steps, start + at_once)) % len(self))
 
 
 def every_fifth_game() -> list[str]:
@@ -48,13 +51,13 @@ def atari(game: str, steps: int = 20_000) -> Recording:
     path = CACHE / f"{game}-{steps}.npz"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        np.savez(path.with_suffix(".partial.npz"), **vars(_play(game, steps)))
+        np.savez(path.with_suffix(".partial.npz"), **_play(game, steps))
         path.with_suffix(".partial.npz").rename(path)
     with np.load(path) as saved:
         return Recording(**saved)
 
 
-def _play(game: str, steps: int) -> Recording:
+def _play(game: str, steps: int) -> dict[str, np.ndarray]:
     import ale_py
     import gymnasium
 
@@ -71,7 +74,8 @@ def _play(game: str, steps: int) -> Recording:
         if terminated or truncated:
             stack = [len(frames)] * 4
             frames.append(env.reset()[0])
-    return Recording(np.array(frames), *map(np.array, zip(*rows, strict=True)))
+    names = ("stacks", "action", "reward", "terminated", "truncated")
+    return {"frames": np.array(frames)} | dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
 
 
 def noise(steps: int) -> Recording:

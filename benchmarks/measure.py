@@ -1,6 +1,7 @@
 """Timing in turns, and the rows of the report."""
 
 import contextlib
+import ctypes
 import math
 import os
 import shutil
@@ -15,6 +16,24 @@ from typing import Any, TypeVar
 from benchmarks.data import CACHE
 
 Key = TypeVar("Key")
+
+
+def keep_freed_pages() -> None:
+    """Otherwise glibc may map each large batch afresh, and a peer's time swings twofold with its page faults."""
+    trim_threshold, mmap_max = -1, -4
+    for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0):
+        ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """Holds this thread, and those that it starts, to one core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def in_turns(calls: Mapping[Key, Callable[[], Any]], repeats: int, rounds: int = 15) -> dict[Key, float]:

@@ -37,6 +37,13 @@ T load(const u8* from, size_t size = sizeof(T)) {
     return value;
 }
 
+// A number of SIZE bytes, put together in a register. Through memory, an odd size would stall the processor.
+template <size_t SIZE>
+u64 load_little(const u8* from) {
+    if constexpr (SIZE > 4) return load<u32>(from) | u64(load<u32>(from + SIZE - 4)) << 8 * (SIZE - 4);
+    return load<u64>(from, SIZE);
+}
+
 template <class T>
 void store(u8* to, T value, size_t size = sizeof(T)) {
     std::memcpy(to, &value, size);
@@ -96,5 +103,20 @@ inline u64 take_varint(const u8*& from, const u8* end) {
     }
     damaged("a number runs past its record");
 }
+
+// Takes a varint whose bytes lie in reverse order and end at `from`.
+inline u64 take_varint_back(const u8*& from, const u8* start) {
+    u64 value = 0;
+    for (int shift = 0; from > start && shift < 64; shift += 7) {
+        const u8 byte = *--from;
+        value |= u64(byte & 127) << shift;
+        if (byte < 128) return value;
+    }
+    damaged("a number runs past its record");
+}
+
+// Maps 0, -1, 1, -2... to 0, 1, 2, 3..., and back.
+inline u64 zigzag(u64 value) { return value << 1 ^ -(value >> 63); }
+inline u64 unzigzag(u64 code) { return code >> 1 ^ -(code & 1); }
 
 }  // namespace stepwell

@@ -1,4 +1,4 @@
-// Holds encoder state within a limit. It evicts at random: streams take turns, and under LRU each
+// Holds items within a limit. It evicts at random: streams take turns, and under LRU each
 // would lose its state just before its next step.
 #pragma once
 
@@ -18,10 +18,14 @@ public:
 
     // The newest item always stays, whatever its size.
     void keep(std::shared_ptr<Item> item) {
-        while (!items_.empty() && used + item->size > limit) drop(*items_[random_() % items_.size()]);
+        make_room(item->size);
         used += item->size;
         item->index = items_.size();
         items_.push_back(std::move(item));
+    }
+
+    void make_room(size_t size) {
+        while (!items_.empty() && used + size > limit) drop(*items_[random_() % items_.size()]);
     }
 
     void drop(Item& item) {
@@ -33,6 +37,8 @@ public:
         item.index = ~size_t(0);
         items_.pop_back();
     }
+
+    size_t count() const { return items_.size(); }
 
     size_t used = 0, limit = 0;
 

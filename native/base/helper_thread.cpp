@@ -8,12 +8,12 @@
 
 namespace stepwell {
 
-bool HelperThread::has_a_core() {
+size_t HelperThread::allowed_cores() {
 #ifdef __linux__
     cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores) > 1;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
-    return std::thread::hardware_concurrency() > 1;
+    return std::thread::hardware_concurrency();
 }
 
 HelperThread::HelperThread() : thread_([this] { serve(); }) {}
@@ -53,7 +53,7 @@ void HelperThread::serve() {
     }
 }
 
-void HelperThread::withdraw() {
+void HelperThread::wait_until_idle() {
     State state = OFFERED;
     if (state_.compare_exchange_strong(state, IDLE)) return;
     // It is normally within a sample of done, which is sooner than a sleeper wakes.
@@ -64,18 +64,14 @@ void HelperThread::withdraw() {
     changed_.wait(lock, [&] { return state_ == IDLE; });
 }
 
-void HelperThread::run(const std::function<void()>& ours, const std::function<void()>& theirs) {
-    job_ = &theirs;
-    error_ = nullptr;
+void HelperThread::offer(const std::function<void()>& job) {
+    job_ = &job;
     announce(OFFERED);
-    try {
-        ours();
-    } catch (...) {
-        withdraw();
-        throw;
-    }
-    withdraw();
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+std::exception_ptr HelperThread::withdraw() {
+    wait_until_idle();
+    return std::exchange(error_, nullptr);
 }
 
 }  // namespace stepwell

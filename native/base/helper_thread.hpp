@@ -1,4 +1,4 @@
-// A second thread that joins in on a long read. It sleeps between reads, and nobody waits for it to wake.
+// A thread that joins in on a long read. It sleeps between reads, and nobody waits for it to wake.
 #pragma once
 
 #include <atomic>
@@ -12,23 +12,24 @@ namespace stepwell {
 
 class HelperThread {
 public:
-    // Whether this thread may run on more than one core.
-    static bool has_a_core();
+    // The cores that this thread may run on.
+    static size_t allowed_cores();
 
     // Throws std::system_error if the system has no thread to give.
     HelperThread();
     ~HelperThread();
 
-    // Runs `ours` here, and `theirs` on the thread if that wakes before `ours` is done. Returns when
-    // both are, and throws what either threw.
-    void run(const std::function<void()>& ours, const std::function<void()>& theirs);
+    // Has the thread run `job`, if it wakes before `withdraw`. The job must stay alive until then.
+    void offer(const std::function<void()>& job);
+    // Returns once the job isn't running and never will. Gives what it threw, if anything.
+    std::exception_ptr withdraw();
 
 private:
     enum State { IDLE, OFFERED, WORKING, STOPPING };
 
     void serve();
     void announce(State state);
-    void withdraw();
+    void wait_until_idle();
 
     std::mutex mutex_;
     std::condition_variable changed_;

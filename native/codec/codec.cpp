@@ -1,32 +1,39 @@
 #include "codec/codec.hpp"
 
-#include "codec/patches/patch_codec.hpp"
+#include "codec/copies/copies.hpp"
+#include "codec/palette/palette.hpp"
+#include "codec/patches/patches.hpp"
+#include "codec/residuals/residuals.hpp"
 
 namespace stepwell {
+namespace {
 
-const std::vector<const Codec*>& codecs() {
-    // Never destroyed: a daemon thread may still be reading while the process exits.
-    static const auto* all = new std::vector<const Codec*>{new PatchCodec};
-    return *all;
+std::optional<Cost> encode_raw(const Encoding& job, CodecScratch&) {
+    if (job.image.size > job.limit) return {};
+    std::memcpy(job.body, job.frame, job.image.size);
+    return Cost{job.image.size, job.image.size / 16};
 }
 
-int choose_codec(size_t size) {
-    // The newest goes first.
-    for (int i = int(codecs().size()) - 1; i >= 0; --i)
-        if (codecs()[i]->accepts(size)) return i;
-    return -1;
+void decode_raw(const Decoding& job, CodecScratch&) {
+    if (size_t(job.end - job.body) != job.size) damaged("a raw frame has the wrong size");
+    std::memcpy(job.frame, job.body, job.size);
 }
 
-std::vector<std::unique_ptr<Encoder>> make_encoders() {
-    std::vector<std::unique_ptr<Encoder>> encoders;
-    for (const Codec* codec : codecs()) encoders.push_back(codec->make_encoder());
-    return encoders;
-}
+// In the order of `CodecId`.
+constexpr Codec ALL[] = {
+    {/*works_alone=*/true, /*works_from_parent=*/false, encode_raw, decode_raw},
+    {/*works_alone=*/false, /*works_from_parent=*/true, encode_patches, decode_patches},
+    {/*works_alone=*/true, /*works_from_parent=*/true, encode_residuals, decode_residuals},
+    {/*works_alone=*/true, /*works_from_parent=*/true, encode_copies, decode_copies},
+    {/*works_alone=*/true, /*works_from_parent=*/false, encode_palette, decode_palette},
+};
+static_assert(std::size(ALL) == CODECS - RAW);
 
-std::vector<std::unique_ptr<Decoder>> make_decoders() {
-    std::vector<std::unique_ptr<Decoder>> decoders;
-    for (const Codec* codec : codecs()) decoders.push_back(codec->make_decoder());
-    return decoders;
+}  // namespace
+
+const Codec& codec(unsigned id) {
+    if (id < RAW || id >= CODECS) damaged("a frame names no known codec");
+    return ALL[id - RAW];
 }
 
 }  // namespace stepwell

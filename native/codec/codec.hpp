@@ -1,89 +1,75 @@
-// The seam between a table and the ways in which its large fields are stored.
+// The seam between frames and the ways in which one can be stored.
 //
-// A codec turns a field's value into records on the blob tape, and a `Ref` that the row keeps. It may refer to
-// whatever its stream has written before, as far back as `BlobWriter::in_reach` allows. The `Ref`'s checksum must
-// vouch for every byte that decoding reads, and decoding must be safe for any bytes at all.
+// A codec turns a frame into a *body* of bytes, on its own or given a parent frame, and knows nothing of where
+// bodies go. Decoding must be safe for any body at all, even one that changes while it is being read.
 #pragma once
 
-#include <memory>
+#include <optional>
 
-#include "codec/blob_writer.hpp"
+#include "codec/image.hpp"
 
 namespace stepwell {
 
-// What a codec remembers of one channel: for a stream, or for the whole table. The disk has all of it, so it can be
-// dropped at any time.
-struct ChannelHistory {
-    virtual ~ChannelHistory() = default;
-    bool known = false;  // whether it holds the stream's last value
+// Records name their codec by these numbers, so a new one goes at the end.
+enum CodecId : u8 { RAW = 1, PATCHES, RESIDUALS, COPIES, PALETTE, CODECS };
+
+struct Cost {
+    size_t bytes = 0;
+    size_t work = 0;  // about how many processor cycles decoding takes
 };
 
-// One step's values of a channel.
-struct ChannelValues {
-    const u8* now;
-    const u8* next;  // null if the field has no successor
+// What codecs may keep between calls, to save allocating it. Each is at most as large as a frame, or 64 KiB.
+struct CodecScratch {
+    Bytes frame;
+    std::vector<u32> hashes;
+};
+
+struct Encoding {
+    // How far past `limit` an encoder may write.
+    static constexpr size_t SLACK = 512;
+
+    Image image;
+    const u8* frame;
+    const u8* parent;  // null if there is none
+    size_t limit;      // the largest body that is of any use
+    u8* body;
+};
+
+struct Decoding {
+    const u8 *body, *end;
+    u8* frame;  // holds the parent at first, if there is one
     size_t size;
-    bool continues_episode;
+    bool has_parent;
 };
 
-struct Encoded {
-    Ref now, next;   // they are the same if there is no successor
-    bool unchanged;  // whether `now` is the stream's last value
+struct Codec {
+    bool works_alone, works_from_parent;
+    // Gives up as soon as it knows that the body won't fit the limit.
+    std::optional<Cost> (*encode)(const Encoding&, CodecScratch&);
+    void (*decode)(const Decoding&, CodecScratch&);
 };
 
-class Encoder {
+// Throws if there is no such codec.
+const Codec& codec(unsigned id);
+
+// A body that holds two streams: one grows up from its start, and the other down from its end.
+class TwoStreams {
 public:
-    virtual ~Encoder() = default;
-    // Stores the values as the stream's next ones. Both histories were made by this encoder's codec.
-    virtual Encoded encode(BlobWriter& out, const Channel& channel, const ChannelValues& values, ChannelHistory& stream,
-                           ChannelHistory& table) = 0;
-    // Fills a stream's new history from its last value on the tape.
-    virtual void recall(Cursor& blobs, const Ref& ref, size_t size, ChannelHistory& stream) = 0;
+    explicit TwoStreams(const Encoding& job)
+        : up(job.body), down(job.body + job.limit + Encoding::SLACK), job_(job), end_(down) {}
+
+    bool fits() const { return size_t(down - up) >= Encoding::SLACK; }
+    // Closes the gap between them, and returns the body's size.
+    size_t join() {
+        std::memmove(up, down, end_ - down);
+        return up - job_.body + (end_ - down);
+    }
+
+    u8 *up, *down;
+
+private:
+    const Encoding& job_;
+    u8* const end_;
 };
-
-class Decoder {
-public:
-    virtual ~Decoder() = default;
-    // Comes between two uses of one destination. What is cached for another `owner` must not be used.
-    virtual void begin(u64 owner) = 0;
-    // Drops all that is cached, because its addresses may have been used again.
-    virtual void forget() = 0;
-    // Returns false if the bytes are cold, and throws if they are damaged. `ahead` bytes past the value will be
-    // wanted next.
-    virtual bool decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) = 0;
-    // Checks all of the value, waiting for the disk. Returns the highest address that it uses, plus one.
-    virtual u64 verify(Cursor& blobs, const Ref& ref, size_t size, u64 ahead) = 0;
-
-    bool bypass_caches = false;  // whoever sets this needs a `BypassFence`
-};
-
-// What values of one size need, in bytes.
-struct CodecNeeds {
-    u64 worst_case;      // on the tape, for one value
-    u64 reach;           // how far behind its chunk a stream should still be allowed to refer
-    u64 working;         // of scratch space, to write and to read
-    u64 stream_history;  // of RAM, for each stream
-    u64 table_history;   // and for the table
-};
-
-class Codec {
-public:
-    virtual ~Codec() = default;
-    virtual bool accepts(size_t size) const = 0;
-    virtual CodecNeeds needs(size_t size) const = 0;
-    virtual std::unique_ptr<ChannelHistory> make_history() const = 0;
-    virtual std::unique_ptr<Encoder> make_encoder() const = 0;
-    virtual std::unique_ptr<Decoder> make_decoder() const = 0;
-};
-
-// All codecs. A field names its own by an index into this list, so a new one goes at the end.
-const std::vector<const Codec*>& codecs();
-
-// The last codec that takes values of this size, or -1 if they are better left in their rows.
-int choose_codec(size_t size);
-
-// One of each codec's, in the same order.
-std::vector<std::unique_ptr<Encoder>> make_encoders();
-std::vector<std::unique_ptr<Decoder>> make_decoders();
 
 }  // namespace stepwell

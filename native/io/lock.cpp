@@ -33,6 +33,7 @@ struct flock range(short type, u64 start, u64 size) {
 constexpr u64 GATE = 0, MAX_USER = (u64(1) << 31) - 1;
 constexpr u64 READERS = u64(1) << 32;    // plus a reader's number
 constexpr u64 PAUSES = u64(2) << 32;     // plus the pid of a reader that pauses the writers
+constexpr u64 FORMAT_2 = u64(4) << 32;   // plus the offset of the lock of a user that knows format 2
 constexpr u64 ABANDONED = u64(1) << 40;  // plus a writer's number and turn
 
 // The word holds its owner's number in the top half. Below it are these.
@@ -65,6 +66,13 @@ u64 find_lock(int fd, u64 start, u64 size) {
     struct flock lock = range(F_WRLCK, start, size);
     if (fcntl(fd, GET_LOCK, &lock) != 0) lock_failed();
     return lock.l_type == F_UNLCK ? 0 : std::max<u64>(start, lock.l_start);
+}
+
+// Whether a user in this range lacks its twin among those that know format 2. Each is found on its own.
+bool has_user_without_twin(int fd, u64 start, u64 end) {
+    const u64 user = start < end ? find_lock(fd, start, end - start) : 0;
+    return user && (!find_lock(fd, FORMAT_2 + user, 1) || has_user_without_twin(fd, start, user) ||
+                    has_user_without_twin(fd, user + 1, end));
 }
 
 u32 user_of(u64 word) { return u32(word >> 32); }
@@ -118,11 +126,13 @@ void Lock::enrol(int fd) {
             if (user_ > 1 << 16) throw Failure{"io", EAGAIN, "lock"};
             set_lock(fd, F_UNLCK, READERS + user_);
         }
+        set_lock(fd, F_RDLCK, FORMAT_2 + READERS + user_);
         return;
     }
     std::random_device entropy;
     do user_ = entropy() & MAX_USER;
     while (!user_ || find_lock(fd, user_, 1) || !set_lock(fd, F_RDLCK, user_));
+    set_lock(fd, F_RDLCK, FORMAT_2 + user_);
 }
 
 void Lock::after_fork() {
@@ -145,10 +155,12 @@ void Lock::part_from_children() {
     // Closing must work with no descriptor to spare.
     const int own = reopen(fd_);
     if (own < 0) return;
+    set_lock_quietly(own, F_RDLCK, FORMAT_2 + user_);
     if (struct flock lock = range(F_RDLCK, user_, 1); fcntl(own, SET_LOCK, &lock) == 0) dup3(own, fd_, O_CLOEXEC);
     close(own);
 #else
     // Here, closing any descriptor of the file has dropped all of the process's locks on it.
+    set_lock_quietly(fd_, F_RDLCK, FORMAT_2 + user_);
     set_lock_quietly(fd_, F_RDLCK, user_);
 #endif
 }
@@ -158,6 +170,13 @@ bool Lock::alive(u32 writer) const {
 }
 bool Lock::has_other_writers() const { return find_lock(fd_, 1, MAX_USER); }
 bool Lock::has_other_readers() const { return find_lock(fd_, READERS, MAX_USER); }
+
+bool Lock::has_older_users() const {
+    // A user that is just coming or going has only one of its two locks for a moment.
+    for (int look = 0; look < 20; ++look, std::this_thread::sleep_for(std::chrono::milliseconds(25)))
+        if (!has_user_without_twin(fd_, 1, READERS + MAX_USER)) return false;
+    return true;
+}
 
 u64 Lock::owned_word() const {
     return u64(user_) << 32 | u64(turn_.load(std::memory_order_relaxed)) << TURN_SHIFT | pid_;

@@ -39,6 +39,8 @@ public:
     bool alive(u32 writer) const;
     bool has_other_writers() const;
     bool has_other_readers() const;
+    // Whether some process has the store open that can read only format 1.
+    bool has_older_users() const;
     // In a forked child: becomes a user of its own, which keeps nothing of its parent alive.
     void after_fork();
     // Until a child has done that, it shares its parent's locks, and would be overlooked.

@@ -52,7 +52,8 @@ void StoreState::close() {
     data.clear_overlay();
     heads_.close();
     own_heads_.close();
-    cache = {};
+    histories = {};
+    bases = {};
 }
 
 }  // namespace stepwell

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/cache.hpp"
+#include "base/read_cache.hpp"
 #include "io/file.hpp"
 #include "io/heads.hpp"
 #include "io/lock.hpp"
@@ -37,6 +38,7 @@ public:
     const std::string path;
     const bool readonly;
     DataFile data;
+    std::unique_ptr<ReadCache> read_cache = std::make_unique<ReadCache>();
 
 private:
     // What a followed head was when its copy was made.
@@ -62,7 +64,7 @@ public:
     u32 flushes = 0;
 
     // The rest is guarded by the lock.
-    Cache cache;
+    Cache histories, bases;  // what the encoder remembers of streams, and of tables
     u64 stream_bytes = 0, stream_limit = 0;
     u64 appends = 0;              // numbers the appends and their parts
     bool changes_expire = false;  // the overlay holds bytes that a writer may change without notice

@@ -71,7 +71,7 @@ struct ReadBudget {
 // Reads a tape through the mapping, or else through a few windows that it reads into.
 class Cursor {
 public:
-    static constexpr u64 MAX_AROUND = 128 << 10;
+    static constexpr u64 MAX_AROUND = 128 << 10, MAX_IN_BOTH = 1 << 20;
 
     void bind(DataFile& file, const Tape& tape, ReadBudget& budget) {
         file_ = &file;
@@ -79,15 +79,24 @@ public:
         budget_ = &budget;
         forget();
     }
+    // Has it read these bytes instead of a file's. Their addresses begin at 0.
+    void bind(const u8* bytes, size_t size, ReadBudget& budget) {
+        static const Tape* const NO_TAPE = new Tape();
+        tape_ = NO_TAPE;
+        budget_ = &budget;
+        forget();
+        spans_[MAPPED] = {0, size, bytes};
+    }
     void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }
     const Tape& tape() const { return *tape_; }
+    u64 start() const { return tape_->start(); }
 
     // Valid until the next call; null if the bytes are cold. A read of the file also takes in
-    // `before` and `after` bytes that are expected to be wanted next.
-    const u8* get(u64 at, u64 size, u64 before = 0, u64 after = 0) {
+    // `before` and `after` bytes that are expected to be wanted next, each up to `most`.
+    const u8* get(u64 at, u64 size, u64 before = 0, u64 after = 0, u64 most = MAX_AROUND) {
         const bool wait = budget_->next_may_wait();
         const u8* data = at_hand(at, size);
-        return data ? data : fetch(at, size, before, after, wait);
+        return data ? data : fetch(at, size, std::min(before, most), std::min(after, most), wait);
     }
 
     // Returns false if the bytes are cold.
@@ -113,14 +122,16 @@ private:
     }
 
     __attribute__((noinline)) const u8* fetch(u64 at, u64 size, u64 before, u64 after, bool wait) {
-        if (!tape_->holds(at, size)) damaged("an address lies outside its tape");
-        before = std::min({before, MAX_AROUND, at - tape_->start()});
-        after = std::min({after, MAX_AROUND, tape_->end() - at - size});
+        if (!size || !tape_->holds(at, size)) damaged("an address lies outside its tape");
+        before = std::min(before, at - tape_->start());
+        after = std::min(after, tape_->end() - at - size);
         const u64 start = at - before, length = before + size + after;
         if (const u8* data = tape_->peek(*file_, start, length))
             return (spans_[MAPPED] = {start, length, data}).data + before;
         if (const u8* data = tape_->peek(*file_, at, size)) return data;
-        spans_[turn_ ^= 1] = {};
+        // Only the first window ever gets very large.
+        turn_ = length > MAX_IN_BOTH ? 0 : turn_ ^ 1;
+        spans_[turn_] = {};
         u8* data = scratch(windows_[turn_], length + 1);
         if (!tape_->read(*file_, start, length, data, wait)) return nullptr;
         return (spans_[turn_] = {start, length, data}).data + before;

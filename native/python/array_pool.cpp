@@ -54,6 +54,7 @@ void bind_array_pool(nb::module_& module) {
     nb::class_<ArrayPool>(module, "ArrayPool")
         .def(nb::init<>())
         .def("set_limit", &ArrayPool::set_limit)
+        .def_prop_ro("limit", &ArrayPool::limit)
         .def("allocate", [](std::shared_ptr<ArrayPool> self, size_t size) { return new Block(std::move(self), size); });
 }
 

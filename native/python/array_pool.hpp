@@ -19,6 +19,7 @@ public:
     Pages take(size_t size);
     void give(Pages& pages);
     void set_limit(size_t limit);
+    size_t limit() const { return limit_; }
     size_t idle_bytes() const { return idle_bytes_; }
 
 private:

@@ -67,9 +67,9 @@ NB_MODULE(_loops, module) {
     module.def("revalidate", &revalidate);
     module.def("birth_time", &birth_time);
     module.attr("MAX_TABLES") = MAX_TABLES;
-    module.attr("MAX_STACK") = MAX_STACK;
     bind_array_pool(module);
     bind_session(module);
     bind_layout(module);
+    bind_messages(module);
     bind_table(module);
 }

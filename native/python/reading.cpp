@@ -71,6 +71,10 @@ size_t bind_outputs(const Gather& self, Request& request, const nb::list& arrays
 // Without the lock, this returns false if a writer may have got in the way, or anything is amiss:
 // the caller then takes the lock and tries again. A ragged output's place in `arrays` gets a list.
 bool gather(Gather& self, Request& request, nb::list& arrays) {
+    if (Session& session = *self.sessions[0]; !session.own_cores && self.nanoseconds > 0) {
+        session.open();
+        session.own_cores = nb::cast<size_t>(call_python(session.engine.attr("own_cores")));
+    }
     self.catch_up();
     const auto buffers = std::make_unique<Buffer[]>(arrays.size());
     if (arrays.size() != self.plans[0]->outputs.size()) throw nb::value_error("expected an array for each output");

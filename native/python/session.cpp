@@ -77,7 +77,7 @@ void Session::leave(Access access) {
         appender = std::make_unique<Appender>();
         reader = std::make_unique<Reader>();
         gatherers->free_idle();
-        helper.reset();
+        helpers.clear();
     }
     store->lock.release();
 }
@@ -90,10 +90,11 @@ void Session::close() {
     }
     store->close();
     pool->set_limit(0);
+    store->read_cache->set_limit(0);
     appender.reset();
     reader.reset();
     gatherers->free_idle();
-    helper.reset();
+    helpers.clear();
 }
 
 namespace {
@@ -133,20 +134,29 @@ bool after_fork(Session& session) {
     StoreState& store = session.open();
     const bool torn = store.lock.held_by_any_thread();
     session.calls = 0;
-    session.changing = session.helper_is_busy = false;
-    // Its thread is the parent's.
-    static_cast<void>(session.helper.release());
+    session.changing = session.helpers_are_busy = false;
+    // Their threads are the parent's.
+    for (auto& helper : session.helpers) static_cast<void>(helper.release());
+    session.helpers.clear();
+    session.own_cores.reset();
     const size_t gatherers = session.gatherers.release()->limit();
     session.gatherers = std::make_unique<GathererPool>();
     session.gatherers->set_limit(gatherers);
     store.data.after_fork();
+    if (store.read_cache->is_in_use()) {
+        const size_t limit = store.read_cache.release()->limit();
+        store.read_cache = std::make_unique<ReadCache>();
+        store.read_cache->set_limit(limit);
+    }
     if (torn) {
         static_cast<void>(session.appender.release());
         static_cast<void>(session.reader.release());
         session.appender = std::make_unique<Appender>();
         session.reader = std::make_unique<Reader>();
-        const size_t limit = store.cache.limit;
-        (new (&store.cache) Cache())->limit = limit;
+        for (Cache* cache : {&store.histories, &store.bases}) {
+            const size_t limit = cache->limit;
+            (new (cache) Cache())->limit = limit;
+        }
         store.stream_bytes = 0;
     }
     store.lock.after_fork();
@@ -198,7 +208,7 @@ void bind_session(nb::module_& module) {
         .def("free_scratch", [](Session& self) { self.scratch_is_too_large = true; })
         .def("take_write_failure", [](Session& self) { return std::exchange(self.open().data.write_failed, false); })
         .def("close", &Session::close)
-        .def("before_fork", [](Session& self) { self.helper.reset(); })
+        .def("before_fork", [](Session& self) { self.helpers.clear(); })
         .def("after_fork", &after_fork)
         .def("part_from_children", [](Session& self) { self.open().lock.part_from_children(); })
         .def("in_use_by_this_thread", [](Session& self) { return self.store->lock.held() || handling_signals; })
@@ -210,6 +220,10 @@ void bind_session(nb::module_& module) {
         .def("has_readers",
              [](Session& self) {
                  return with_store(self, [](StoreState& store) { return store.lock.has_other_readers(); });
+             })
+        .def("has_older_users",
+             [](Session& self) {
+                 return with_store(self, [](StoreState& store) { return store.lock.has_older_users(); });
              })
         .def("user", [](Session& self) { return self.open().lock.user(); })
         .def("get", [](Session& self, size_t index) { return word(self, index).load(); })
@@ -282,24 +296,26 @@ void bind_session(nb::module_& module) {
              })
         .def(
             "set_limits",
-            [](Session& self, u64 mapped, size_t encoders, u64 streams, size_t outputs, size_t gatherers, bool helper) {
+            [](Session& self, u64 mapped, size_t encoders, size_t read_cache, u64 streams, size_t outputs, size_t gatherers, size_t helpers) {
                 StoreState& store = self.open();
                 store.data.limit_mapping(mapped);
-                store.cache.limit = encoders;
+                store.bases.limit = encoders / 8;
+                store.histories.limit = encoders - store.bases.limit;
+                store.read_cache->set_limit(read_cache);
                 // A store that encodes nothing has that share for its overlay.
                 store.data.overlay_limit = encoders;
                 self.gatherers->set_limit(gatherers);
                 store.stream_limit = streams;
                 self.pool->set_limit(outputs);
-                self.may_use_helper = helper;
-                if (!helper) self.helper.reset();
+                self.helper_limit = helpers;
+                if (self.helpers.size() > helpers) self.helpers.resize(helpers);
             },
-            "mapped"_a, "encoders"_a, "streams"_a, "outputs"_a, "gatherers"_a, "helper"_a)
+            "mapped"_a, "encoders"_a, "read_cache"_a, "streams"_a, "outputs"_a, "gatherers"_a, "helpers"_a)
         .def("used_memory",
              [](Session& self) {
                  const StoreState& store = self.open();
-                 return store.data.mapped_bytes() + store.data.overlay_bytes() + store.cache.used + store.stream_bytes +
-                        self.pool->idle_bytes();
+                 return store.data.mapped_bytes() + store.data.overlay_bytes() + store.histories.used + store.bases.used + store.stream_bytes +
+                        store.read_cache->used() + self.pool->idle_bytes();
              })
         .def_ro("pool", &Session::pool);
 }

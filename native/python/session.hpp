@@ -12,7 +12,10 @@ namespace stepwell {
 struct Helper {
     Gatherer gatherer;
     HelperThread thread;
+    std::function<void()> job;
 };
+
+using Helpers = std::vector<std::unique_ptr<Helper>>;
 
 // The lock's holder may take it again, as in a signal handler, but not while it makes a change.
 enum class Access { READ, CHANGE };
@@ -33,8 +36,10 @@ struct Session {
     std::unique_ptr<GathererPool> gatherers = std::make_unique<GathererPool>();
 
     // Guarded by the GIL.
-    std::unique_ptr<Helper> helper;  // a read takes it away while it uses it
-    bool may_use_helper = false, helper_is_busy = false;
+    Helpers helpers;                    // a read takes them away while it uses them
+    size_t helper_limit = 0;            // by `ram`
+    std::optional<size_t> own_cores;    // this process's share of them, once Python has been asked
+    bool helpers_are_busy = false;
     int calls = 0;  // that use the files with the GIL released
     bool closed = false, taken_over = false;
     std::thread::id closer;  // once there is one, no other thread gets the lock
@@ -114,9 +119,10 @@ void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Sour
 
 void bind_session(nb::module_& module);
 void bind_sections(nb::module_& module, nb::class_<Session>& session);
+void bind_messages(nb::module_& module);
 void bind_layout(nb::module_& module);
 void bind_table(nb::module_& module);
-void bind_writing(nb::class_<NativeTable>& binding);
+void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding);
 void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding);
 
 }  // namespace stepwell

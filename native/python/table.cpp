@@ -144,7 +144,7 @@ void bind_table(nb::module_& module) {
         .def("distrust_priorities", [](NativeTable& self) {
             self.under_lock([](const TableView& view) { view.table->head_to_change().prioritizing = 1; });
         });
-    bind_writing(binding);
+    bind_writing(module, binding);
     bind_reading(module, binding);
 }
 

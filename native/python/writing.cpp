@@ -14,8 +14,13 @@ using namespace nb::literals;
 
 constexpr size_t LONG_WORK = 1 << 20;
 
+// How one handle writes.
+struct WritePolicy {
+    bool evict, compress;
+};
+
 struct PythonCallbacks : AppendCallbacks {
-    PythonCallbacks(NativeTable& table, bool evict) : table(table), evict(evict) {}
+    PythonCallbacks(NativeTable& table, WritePolicy policy) : table(table), evict(policy.evict) {}
 
     bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) override {
         WithGil gil;
@@ -34,8 +39,8 @@ struct PythonCallbacks : AppendCallbacks {
 
 // For steps that Python converts a piece at a time: `piece_at(step)` gives clean columns and priorities from there.
 struct PieceCallbacks : PythonCallbacks {
-    PieceCallbacks(NativeTable& table, bool evict, Steps& steps, nb::handle piece_at)
-        : PythonCallbacks(table, evict), steps(steps), piece_at(piece_at) {}
+    PieceCallbacks(NativeTable& table, WritePolicy policy, Steps& steps, nb::handle piece_at)
+        : PythonCallbacks(table, policy), steps(steps), piece_at(piece_at) {}
 
     void load(size_t step) override {
         WithGil gil;
@@ -75,8 +80,9 @@ bool append(NativeTable& self, const NativeLayout& schema, const Steps& steps, A
 }
 
 // These two return None for input that Python has to look at first.
-nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle priority, bool evict) {
+nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle priority, const WritePolicy& policy) {
     Steps steps;
+    steps.compress = policy.compress;
     const auto schema = self.schema;
     Inputs inputs(*schema, /*batched=*/false, steps.columns);
     steps.keys.resize(1);
@@ -85,13 +91,14 @@ nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle
     const double value = priority.is_none() ? 0 : nb::cast<double>(priority);
     steps.ids = &id;
     steps.priorities = priority.is_none() ? nullptr : &value;
-    return append(self, *schema, steps, PythonCallbacks(self, evict)) ? nb::object(nb::int_(id)) : nb::none();
+    return append(self, *schema, steps, PythonCallbacks(self, policy)) ? nb::object(nb::int_(id)) : nb::none();
 }
 
 // With `in_turns`, the streams repeat. With a `count`, `values` is a function that gives the pieces.
 nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool in_turns, nb::handle mask,
-                    nb::handle priorities, bool evict, u64 first_t, nb::handle finishes, size_t count) {
+                    nb::handle priorities, const WritePolicy& policy, u64 first_t, nb::handle finishes, size_t count) {
     Steps steps;
+    steps.compress = policy.compress;
     const auto schema = self.schema;
     const bool in_pieces = count;
     Inputs inputs(*schema, /*batched=*/true, steps.columns);
@@ -117,8 +124,8 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
     const Array<const u8> ends(finishes, count);
     steps.first_t = first_t;
     steps.finishes = ends.data();
-    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, evict, steps, values))
-                                 : append(self, *schema, steps, PythonCallbacks(self, evict));
+    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, policy, steps, values))
+                                 : append(self, *schema, steps, PythonCallbacks(self, policy));
     return added ? nb::object(ids) : nb::none();
 }
 
@@ -146,10 +153,14 @@ void rename_stream(NativeTable& self, nb::handle from, nb::handle to) {
 
 }  // namespace
 
-void bind_writing(nb::class_<NativeTable>& binding) {
-    binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "evict"_a)
+void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding) {
+    nb::class_<WritePolicy>(module, "WritePolicy")
+        .def(nb::init<bool, bool>(), "evict"_a, "compress"_a)
+        .def_ro("evict", &WritePolicy::evict)
+        .def_ro("compress", &WritePolicy::compress);
+    binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "policy"_a)
         .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "in_turns"_a, "mask"_a.none(), "priorities"_a.none(),
-             "evict"_a, "first_t"_a = 0, "finishes"_a = nb::none(), "count"_a = 0)
+             "policy"_a, "first_t"_a = 0, "finishes"_a = nb::none(), "count"_a = 0)
         .def(
             "end",
             [](NativeTable& self, nb::handle stream, bool cut) {

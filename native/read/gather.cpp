@@ -34,6 +34,7 @@ Plan::Plan(const Layout& layout, std::vector<Output> wanted) : outputs(std::move
                 if (outputs[i].field == field) members.push_back(i);
         if (!members.empty()) channels.push_back(members);
     }
+    wants_all_frames = !channels.empty() && channels.size() == layout.framed.size();
 }
 
 constexpr u64 NOWHERE = ~u64(0);
@@ -66,21 +67,15 @@ bool Gatherer::emit(const Step* steps, size_t count) {
         }
     }
     for (const auto& channel : plan.channels) {
-        const u64 end = reader.ref(steps[count - 1].row, fields[plan.outputs[channel.back()].field].offset).at;
+        wanted_.clear();
         for (const Step* step = steps; step < steps + count; ++step) {
             for (const size_t output : channel) {
                 const Field& field = fields[plan.outputs[output].field];
-                const u64 index = place(output, *step);
-                if (index == NOWHERE) continue;
-                const Ref ref = reader.ref(step->row, field.offset);
-                const u64 ahead =
-                    end - ref.at <= std::min<u64>(field.size, 4096 + ref.size) * (request_->before + request_->length)
-                        ? end - ref.at
-                        : 0;
-                if (!reader.framed(step->row, field, request_->arrays[output] + index * field.size, ahead))
-                    return false;
+                if (const u64 index = place(output, *step); index != NOWHERE)
+                    wanted_.push_back(Wanted::in_row(step->row.bytes, field, reader.blobs.start(), request_->arrays[output] + index * field.size));
             }
         }
+        if (!reader.framed(fields[plan.outputs[channel[0]].field], wanted_)) return false;
     }
     return true;
 }
@@ -118,7 +113,10 @@ bool Gatherer::transition() {
     const Layout& layout = source_->view.layout();
     u8* const rows = scratch(rows_, 3 * layout.width);
     Row first, last, next;
-    if (!reader.row(request.anchors[sample_], rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
+    const u64 id = request.anchors[sample_];
+    const auto copy = source_->plan->wants_all_frames ? reader.row_copy(id, rows, first, request.length - 1) : Reader::Next::NEVER;
+    if (copy == Reader::Next::COLD) return false;
+    if (copy == Reader::Next::NEVER && !reader.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
     if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
     last = first;
@@ -219,12 +217,12 @@ void Gatherer::prefetch_frames(size_t sample, const u8* row) const {
     const auto& [view, plan] = source(sample);
     const Tape& blobs = view.tape(BLOBS);
     const auto ref = [&, &view = view, plan = plan](size_t output) {
-        return Ref::from(row + view.layout().fields[plan->outputs[output].field].offset, blobs.start());
+        return Wanted::in_row(row, view.layout().fields[plan->outputs[output].field], blobs.start(), nullptr).ref;
     };
     for (const auto& channel : plan->channels) {
         const Ref first = ref(channel.front());
-        const u64 start = first.at - first.size;
-        blobs.prefetch(view.file(), start, std::min<u64>(ref(channel.back()).at + 16 - start, 4096));
+        const u64 start = first.at - ValueShape(first).span();
+        blobs.prefetch(view.file(), start, std::min<u64>(ref(channel.back()).at - start, 4096));
     }
 }
 
@@ -250,16 +248,16 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
     }
 }
 
-size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards) {
+size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Share& share, bool backwards) {
     sources_ = &sources;
     request_ = &request;
     source_ = nullptr;
     const BypassFence fence;
     reader.bypass_caches(request.bytes > CACHED_BATCH);
     std::vector<Miss> cold;
-    const size_t count = request.count;
+    const size_t count = share.count;
     const bool single_steps = request.transitions && request.length == 1;
-    const auto nth = [&](size_t turn) { return backwards ? count - 1 - turn : turn; };
+    const auto nth = [&](size_t turn) { return share.start + (backwards ? count - 1 - turn : turn); };
     Spot spots[SPOTS];
     const auto locate_block = [&](size_t start) {
         const size_t stop = std::min(count, start + BLOCK);
@@ -270,14 +268,14 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Cl
     locate_block(0);
     for (size_t turn = 0; turn < std::min(count, ROWS_AHEAD); ++turn) spots[turn].prefetch();
     size_t turn = 0;
-    for (size_t taken; (taken = claims.taken.fetch_add(claims.at_a_time)) < count;) {
-        for (const size_t stop = turn + std::min(claims.at_a_time, count - taken); turn < stop; ++turn) {
+    for (size_t taken; (taken = share.taken.fetch_add(share.at_a_time)) < count;) {
+        for (const size_t stop = turn + std::min(share.at_a_time, count - taken); turn < stop; ++turn) {
             if (turn % BLOCK == 0) locate_block(turn + BLOCK);
             if (turn + ROWS_AHEAD < count) spots[(turn + ROWS_AHEAD) % SPOTS].prefetch();
             if (single_steps && copy_plain(nth(turn), spots[turn % SPOTS])) continue;
             if (const u8* row = spots[(turn + FRAMES_AHEAD) % SPOTS].row; row && turn + FRAMES_AHEAD < count)
                 prefetch_frames(nth(turn + FRAMES_AHEAD), row);
-            if (!attempt(nth(turn), count == 1 ? ReadBudget::ENDLESS : 0))
+            if (!attempt(nth(turn), request.count == 1 ? ReadBudget::ENDLESS : 0))
                 cold.emplace_back(nth(turn), reader.budget.reads);
         }
     }
@@ -292,7 +290,6 @@ void Gatherer::retry(std::vector<Miss>& cold) {
             // Where every read has to be taken for cold, more rounds would cost warm data too much.
             const TableView& view = source(sample).view;
             const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
-            reader.begin_decoding(source_->view.table->serial);
             if (!attempt(sample, round < rounds ? reads : ReadBudget::ENDLESS))
                 cold[left++] = {sample, reader.budget.reads};
         }

@@ -21,6 +21,7 @@ struct Plan {
     std::vector<Output> outputs;
     std::vector<size_t> small, ragged;          // indexes of outputs
     std::vector<std::vector<size_t>> channels;  // framed ones, with X before next_X
+    bool wants_all_frames;
 
     struct Copy {
         size_t offset, size;
@@ -63,16 +64,18 @@ struct Source {
     const Plan* plan = nullptr;
 };
 
-// Two gatherers can share a request: they start from its two ends, and claim samples until they meet.
-struct alignas(64) Claims {
-    std::atomic<size_t> taken{0};
+// A run of a request's samples. Two gatherers can share one: they start from its two ends, and claim samples until they
+// meet.
+struct alignas(64) Share {
+    size_t start = 0, count = 0;
     size_t at_a_time = 1;
+    std::atomic<size_t> taken{0};
 };
 
 class Gatherer {
 public:
     // Returns how many samples it did. A failure names its table.
-    size_t gather(const std::vector<Source>& sources, Request& request, Claims& claims, bool backwards);
+    size_t gather(const std::vector<Source>& sources, Request& request, Share& share, bool backwards);
 
     Reader reader;
 
@@ -119,6 +122,7 @@ private:
     u64 gap_ = 0;  // rows from a step to its successor, if one read should fetch both
     Bytes rows_;
     std::vector<Step> steps_;
+    std::vector<Wanted> wanted_;
 };
 
 }  // namespace stepwell

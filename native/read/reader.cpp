@@ -11,7 +11,8 @@ void Reader::bind(const TableView& view, Locking locking) {
     rows.bind(view.file(), view.tape(ROWS), budget);
     blobs.bind(view.file(), view.tape(BLOBS), budget);
     state_.bind(view.file(), view.tape(STATE), budget);
-    begin_decoding(view.table->serial);
+    frames_.bind(blobs, view.table->store->read_cache.get(), view.table->serial);
+    format1_.begin(view.table->serial);
     carry_of_ = version_of_ = NONE;
 }
 
@@ -31,6 +32,7 @@ bool Reader::may_continue(const Row& from) const {
 }
 
 Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
+    if (from.is_copy) return successor_of_copy(from, across_episodes, to, next, after);
     const u32 link = from.link();
     if (!link || (from.finished() && !across_episodes)) return Next::NEVER;
     if (link & row::OPEN) {
@@ -92,24 +94,22 @@ const u8* Reader::small(const Row& row, const Field& field) {
     return block ? block + field.offset : nullptr;
 }
 
-bool Reader::framed(const Row& row, const Field& field, u8* to, u64 ahead) {
-    return decoders_[field.codec]->decode(blobs, ref(row, field.offset), field.size, to, ahead);
+bool Reader::framed(const Field& field, const std::vector<Wanted>& values) {
+    // No stream outlives an upgrade, so its values are all of one format.
+    if (values.empty() || !ValueShape(values[0].ref).is_format_1()) return frames_.decode(field, values.data(), values.size());
+    format1_.begin(view_->table->serial);
+    for (const Wanted& value : values) {
+        const u64 ahead = values.back().ref.at - value.ref.at;
+        const bool is_near = ahead <= std::min<u64>(field.size, 4096 + value.ref.size) * values.size();
+        if (!format1_.decode(blobs, value.ref, field.size, value.to, is_near ? ahead : 0)) return false;
+    }
+    return true;
 }
 
 u64 Reader::verify_framed(const Row& row, const Field& field, u64 ahead) {
-    return decoders_[field.codec]->verify(blobs, ref(row, field.offset), field.size, ahead);
-}
-
-void Reader::begin_decoding(u64 owner) {
-    for (const auto& decoder : decoders_) decoder->begin(owner);
-}
-
-void Reader::forget_decoded() {
-    for (const auto& decoder : decoders_) decoder->forget();
-}
-
-void Reader::bypass_caches(bool bypass) {
-    for (const auto& decoder : decoders_) decoder->bypass_caches = bypass;
+    const Wanted value = Wanted::in_row(row.bytes, field, blobs.start(), /*to=*/nullptr);
+    return ValueShape(value.ref).is_format_1() ? format1_.verify(blobs, value.ref, field.size, ahead)
+                                           : frames_.verify(field, value, ahead);
 }
 
 bool Reader::ragged(const Ref& ref, Bytes& to) {

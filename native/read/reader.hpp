@@ -2,7 +2,8 @@
 // bytes cold (see `ReadBudget`); damage throws.
 #pragma once
 
-#include "codec/codec.hpp"
+#include "frames/decoder.hpp"
+#include "frames/format1/decoder.hpp"
 #include "table/table_state.hpp"
 
 namespace stepwell {
@@ -22,6 +23,9 @@ public:
 
     // Copies the row to `to`. A read of the file also takes in rows around it.
     bool row(u64 id, u8* to, Row& row, u64 before = 0, u64 after = 0);
+    // The same from the row's copy, if the row isn't at hand and there is one; otherwise NEVER. That read takes in the
+    // step's frames, and about so many later steps' of its stream.
+    Next row_copy(u64 id, u8* to, Row& row, u64 steps_after);
     // The next step of the stream, or of the episode only. Its row goes to `to`.
     Next successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after = 0);
     // Whether the link of `from` promises more steps, now or later. It reads no other row.
@@ -29,7 +33,8 @@ public:
 
     // A field that is neither framed nor ragged. Valid until a call for another row.
     const u8* small(const Row& row, const Field& field);
-    bool framed(const Row& row, const Field& field, u8* to, u64 ahead = 0);
+    // Values of one channel, in the order of their stream.
+    bool framed(const Field& field, const std::vector<Wanted>& values);
     // Returns the highest address of the blob tape that the field uses, plus one.
     u64 verify_framed(const Row& row, const Field& field, u64 ahead);
     bool ragged(const Ref& ref, Bytes& to);
@@ -39,22 +44,25 @@ public:
     const u8* version(u64 id);
     int version_index() const { return version_index_; }
 
-    // These pass the call on to each codec's decoder.
-    void begin_decoding(u64 owner);
-    void forget_decoded();
-    void bypass_caches(bool bypass);
+    // Drops the frames that are cached by their addresses alone, which may have been used again.
+    void forget_decoded() { format1_.forget(); }
+    void bypass_caches(bool bypass) { frames_.bypass_caches = format1_.bypass_caches = bypass; }
 
     ReadBudget budget;
     Cursor rows, blobs;
 
 private:
     const u8* carried(const Row& row);
+    bool prefers_copy(u64 id) const;
+    std::optional<u64> locator_bits(u64 id);
+    Next successor_of_copy(const Row& from, bool across_episodes, u8* to, Row& next, u64 after);
 
     const TableView* view_ = nullptr;
     bool locked_ = false;
     Cursor state_;
-    std::vector<std::unique_ptr<Decoder>> decoders_ = make_decoders();
-    Bytes carry_, versions_;
+    FrameDecoder frames_;
+    format1::Decoder format1_;
+    Bytes carry_, versions_, whole_row_;
     u64 carry_of_ = 0, version_of_ = 0;
     int version_index_ = 0;
 };

@@ -7,14 +7,15 @@
 
 namespace stepwell {
 
-enum TapeName { ROWS, BLOBS, EPISODES, STATE, REDO, PRIORITIES, MASSES, SUMS_1, SUMS_2, SUMS_3, TAPES };
+enum TapeName { ROWS, BLOBS, EPISODES, STATE, REDO, PRIORITIES, MASSES, SUMS_1, SUMS_2, SUMS_3, LOCATORS, TAPES };
 
 enum Kind {
     INLINE,   // in the row
     CARRIED,  // a small X, which is normally the next_X in its stream's previous row
-    FRAMED,   // on the blob tape, as its codec writes it
+    FRAMED,   // on the blob tape, as a run of frames
     RAGGED,   // as plain bytes on the blob tape
     MUTABLE,  // in the step's versions on the state tape
+    PRECEDING,  // a framed X, which is found from its next_X. In a `Field` it is FRAMED, with a `successor_offset`.
 };
 
 // The start of every row. The link and the mark are written later, so the checksum leaves them out.
@@ -29,7 +30,7 @@ constexpr u32 OPEN = 1u << 31;  // in a link: no successor yet, and the rest is 
 struct Ref {
     static constexpr size_t SIZE = 14;
     u64 at = 0;
-    u32 size = 0;  // of a framed value: how far below `at` its frames begin
+    u32 size = 0;  // of a framed value: a `ValueShape`
     u32 sum = 0;
 
     static Ref from(const u8* bytes, u64 tape_start) {
@@ -43,6 +44,9 @@ struct Ref {
     }
 };
 
+// What a row keeps of a PRECEDING field: its checksum, and how many frames before next_X's newest its own newest is.
+constexpr size_t PRECEDING_SIZE = 5;
+
 struct Field {
     Kind kind;
     size_t size;    // in bytes; 0 if ragged
@@ -50,7 +54,8 @@ struct Field {
     char type;      // NumPy's kind: b, i, u, f or c; or U for str, and S for bytes
     size_t item;
     std::vector<i64> shape;
-    size_t codec;  // if it is framed: an index into `codecs()`
+    std::vector<Stack> stacks;  // if it is framed: the layouts to try, best first
+    size_t successor_offset = 0;  // of the next_X whose `Ref` leads to it, if it has none of its own
 
     double number(const u8* bytes) const;
 };
@@ -58,7 +63,6 @@ struct Field {
 // A field, and its successor if it has one: they share bytes with each other along a stream.
 struct Channel {
     int field, successor;
-    std::vector<Stack> stacks;  // the layouts to try, best first
 };
 
 struct Layout {
@@ -71,6 +75,7 @@ struct Layout {
     size_t state_size = 0;
     int terminated = -1, truncated = -1;
     double alpha = -1;
+    bool has_locators = false;
 
     bool prioritized() const { return alpha >= 0; }
     size_t version_size() const { return 8 + state_size; }

@@ -1,105 +1,84 @@
 #include "table/stack.hpp"
 
-#include "base/cpu.hpp"
+#include <tuple>
 
 namespace stepwell {
 namespace {
 
-// COUNT and RUN are constants for the usual layouts, so that the compiler unrolls and vectorizes
-// their loops, and 0 for all others.
+// For COUNT frames whose runs of RUN bytes take turns. A *group* is one run of each.
 template <size_t COUNT, size_t RUN>
-struct Loops {
-    size_t any_count, any_run;
+struct Weave {
+    static constexpr size_t GROUP = COUNT * RUN;
 
-    size_t count() const { return COUNT ? COUNT : any_count; }
-    size_t run() const { return RUN ? RUN : any_run; }
+    // 16 groups make GROUP parts of 16 bytes. Each part takes some bytes of each frame, from a start on.
+    u8 starts[GROUP][COUNT] = {};
+    u8 indexes[GROUP][COUNT][16] = {};
+    // 255 for the bytes of 32 groups that the next value has too: all but each group's last run.
+    u8 shared[32 * GROUP] = {};
 
-    bool shifted(const u8* low, const u8* high, size_t groups) const {
-        const size_t group = count() * run();
-        if constexpr (COUNT == 4 && RUN == 1) {
-            for (size_t start = 0; start < groups; start += 256) {
-                u32 any = 0;
-                for (size_t i = start; i < std::min(groups, start + 256); ++i)
-                    any |= (load<u32>(low + 4 * i) << 8) ^ (load<u32>(high + 4 * i) & ~255u);
-                if (any) return false;
+    constexpr Weave() {
+        for (size_t part = 0; part < GROUP; ++part) {
+            for (size_t place = 0; place < COUNT; ++place) {
+                size_t taken = 0;
+                for (size_t at = 16 * part; at < 16 * part + 16; ++at) {
+                    const bool is_ours = at % GROUP / RUN == place;
+                    if (is_ours && !taken) starts[part][place] = u8(at / GROUP * RUN + at % RUN);
+                    indexes[part][place][at % 16] = u8(is_ours ? taken++ : 128);
+                }
             }
-            return true;
         }
-        // A sparse pass first, since a plain border would pass for a stack for many rows.
-        for (const size_t step : {groups / 16 + 2, size_t(1)})
-            for (size_t i = step - 1; i < groups; i += step)
-                if (std::memcmp(low + i * group, high + i * group + run(), group - run())) return false;
-        return true;
-    }
-
-    void split(const u8* __restrict value, size_t groups, size_t place, u8* __restrict frame) const {
-        for (size_t i = 0; i < groups; ++i) {
-            if constexpr (COUNT == 4 && RUN == 1)
-                frame[i] = u8(load<u32>(value + 4 * i) >> 8 * place);
-            else
-                std::memcpy(frame + i * run(), value + (i * count() + place) * run(), run());
-        }
-    }
-
-    void join(const u8* const* frames, size_t groups, u8* __restrict value) const {
-        if constexpr (COUNT == 4 && RUN == 1) {
-            const u8 *a = frames[0], *b = frames[1], *c = frames[2], *d = frames[3];
-            for (size_t i = 0; i < groups; ++i, value += 4) {
-                value[0] = a[i];
-                value[1] = b[i];
-                value[2] = c[i];
-                value[3] = d[i];
-            }
-            return;
-        }
-        for (size_t place = 0; place < count(); ++place) {
-            const u8* frame = frames[place];
-            for (size_t i = 0; i < groups; ++i)
-                std::memcpy(value + (i * count() + place) * run(), frame + i * run(), run());
-        }
+        for (size_t at = 0; at < 32 * GROUP; ++at) shared[at] = at % GROUP < GROUP - RUN ? 255 : 0;
     }
 };
 
-template <class Job>
-auto specialized(const Stack& stack, Job job) {
-    if (stack.run == 1 && stack.count == 4) return job(Loops<4, 1>{4, 1});
-    if (stack.run == 1) return job(Loops<0, 1>{stack.count, 1});
-    if (stack.run == 3) return job(Loops<0, 3>{stack.count, 3});
-    if (stack.run == 4) return job(Loops<0, 4>{stack.count, 4});
-    return job(Loops<0, 0>{stack.count, stack.run});
-}
-
-#ifdef STEPWELL_X86
-template <class Job>
-STEPWELL_X86 __attribute__((flatten)) auto vectorized(const Stack& stack, Job job) {
-    return specialized(stack, job);
-}
-#endif
-
-template <class Job>
-auto dispatch(const Stack& stack, Job job) {
-#ifdef STEPWELL_X86
-    if (vector_unit) return vectorized(stack, job);
-#endif
-    return specialized(stack, job);
-}
+template <size_t COUNT, size_t RUN>
+constexpr Weave<COUNT, RUN> WEAVE;
 
 }  // namespace
+}  // namespace stepwell
 
-bool Stack::shifted(const u8* earlier, const u8* later, size_t size) const {
+#define STEPWELL_LOOPS "table/stack_loops.hpp"
+#include "simd/each_unit.hpp"
+
+namespace stepwell {
+
+Stack Stack::along(const std::vector<i64>& shape, size_t item, size_t axis, u32 count, bool newest_first) {
+    size_t bytes = item;
+    for (size_t later = axis; later < shape.size(); ++later) bytes *= shape[later];
+    return {count, u32(bytes / count), newest_first, u8(axis)};
+}
+
+std::vector<Stack> Stack::guesses(const std::vector<i64>& shape, size_t item) {
+    const size_t size = along(shape, item, 0, 1, false).run;
+    std::vector<Stack> found;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const bool may_be_joined = axis == 0 || shape[axis] <= 4 * MAX_STACK;
+        for (u32 count = 2; count <= MAX_STACK && size / count >= MIN_FRAME; ++count)
+            if (shape[axis] == count || (may_be_joined && shape[axis] % count == 0))
+                for (const bool newest_first : {false, true}) found.push_back(along(shape, item, axis, count, newest_first));
+    }
+    // A whole axis is a likelier stack than part of one, and a short one than a long one.
+    const auto rank = [&](const Stack& stack) {
+        return std::tuple(stack.newest_first, shape[stack.axis], -i64(stack.count), stack.run);
+    };
+    std::sort(found.begin(), found.end(), [&](auto& a, auto& b) { return rank(a) < rank(b); });
+    return found;
+}
+
+bool Stack::shifted(const u8* earlier, const u8* later, size_t size, u32 by) const {
     const u8 *low = newest_first ? earlier : later, *high = newest_first ? later : earlier;
-    return count > 1 && dispatch(*this, [&](auto loops) { return loops.shifted(low, high, size / count / run); });
+    return count > by && ON_BEST_UNIT(shifted(*this, low, high, size / count / run, by));
 }
 
 const u8* Stack::frame(const u8* value, size_t size, u32 place, Bytes& buffer) const {
-    if (size_t(count) * run == size) return value + size_t(place) * run;
+    if (has_whole_frames(size)) return value + size_t(place) * run;
     u8* frame = scratch(buffer, size / count);
-    dispatch(*this, [&](auto loops) { loops.split(value, size / count / run, place, frame); });
+    ON_BEST_UNIT(split(*this, value, size / count / run, place, frame));
     return frame;
 }
 
 void Stack::join(const u8* const* frames, size_t size, u8* value) const {
-    dispatch(*this, [&](auto loops) { loops.join(frames, size / count / run, value); });
+    ON_BEST_UNIT(join(*this, frames, size / count / run, value));
 }
 
 }  // namespace stepwell

@@ -83,6 +83,7 @@ struct TableView {
 struct Row {
     u64 id = 0;
     const u8* bytes = nullptr;
+    bool is_copy = false;  // which lacks the link and the mark
 
     bool has(u8 flag) const { return bytes[row::FLAGS] & flag; }
     u32 link() const { return load<u32>(bytes + row::LINK); }

@@ -1,6 +1,8 @@
 // The course of an append: streams, room, links, publication. `compose.cpp` builds each row.
 #include "write/appender.hpp"
 
+#include "table/row_copy.hpp"
+
 namespace stepwell {
 
 // A step's input and its stream are fetched this many steps before their turn.
@@ -92,7 +94,7 @@ void Appender::write_links() {
 void Appender::publish() {
     if (next_ == view_.next) return;
     blobs_.flush();
-    for (const int name : {STATE, PRIORITIES, MASSES, EPISODES, ROWS})
+    for (const int name : {STATE, PRIORITIES, MASSES, LOCATORS, EPISODES, ROWS})
         buffers_[name].flush(view_.file(), view_.tape(name));
     write_links();
     // The head moves last: a reader that sees it can trust all that the new rows point to.
@@ -108,19 +110,15 @@ void Appender::publish() {
 }
 
 void Appender::roll_back() {
-    Cache& cache = view_.table->store->cache;
-    const auto drop = [&](const std::weak_ptr<StreamHistory>& kept_in) {
-        if (const auto history = kept_in.lock()) cache.drop(*history);
-    };
     const u8* tail = undo_tails_.data();
     for (const Undo& undo : undo_) {
         Stream& stream = *undo.stream;
         stream.place = undo.place;
         std::copy_n(tail, stream.tail.size(), stream.tail.data());
         tail += stream.tail.size();
-        drop(stream.history);
+        if (const auto history = stream.history.lock()) view_.table->store->histories.drop(*history);
     }
-    if (!undo_.empty()) drop(streams_->shared);
+    if (!undo_.empty()) streams_->drop_bases();
     for (WriteBuffer& buffer : buffers_) buffer.discard();
     blobs_.buffer.discard();
     undo_.clear();
@@ -144,16 +142,17 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
     }
     streams_ = &streams;
     steps_ = &steps;
+    encoder_.compress = steps.compress;
     view_ = TableView(table);
     next_ = view_.next;
     counters_ = head.current();
     saved_ = false;
     part_ = ++view_.table->store->appends;
     const Layout& layout = view_.layout();
-    worst_ = layout.carry_size;
+    worst_ = layout.carry_size + (layout.has_locators ? largest_copy(layout.width) : 0);
     for (const Channel& channel : layout.framed) {
         const Field& field = layout.fields[channel.field];
-        worst_ += codecs()[field.codec]->needs(field.size).worst_case * (channel.successor < 0 ? 1 : 2);
+        worst_ += FrameNeeds(field.size).worst_case * (channel.successor < 0 ? 1 : 2);
     }
 
     try {

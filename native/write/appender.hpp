@@ -2,6 +2,7 @@
 // by one atomic store; a failure before that leaves the table and its streams as they were.
 #pragma once
 
+#include "frames/encoder.hpp"
 #include "read/reader.hpp"
 #include "write/streams.hpp"
 
@@ -35,6 +36,7 @@ struct Steps {
     const u8* mask = nullptr;
     const double* priorities = nullptr;
     i64* ids = nullptr;
+    bool compress = true;
     // For a copy of steps.
     u64 first_t = 0;               // where the first step stands in its episode, if it opens one
     const u8* finishes = nullptr;  // whether each step finishes its episode, whatever its flags say
@@ -76,8 +78,9 @@ private:
     bool put_ragged(size_t step, Stream& stream, u8* row);
     void put_state(size_t step);
     void put_priority(size_t step);
-    void recall(const Field& field, const Ref& ref, ChannelHistory& history);
-    std::shared_ptr<StreamHistory> history(std::weak_ptr<StreamHistory>& kept_in);
+    void put_locator(const u8* row);
+    void recall(const Field& field, const Ref& ref, StreamChannel& history);
+    StreamHistory& history(Stream& stream);
     const u8* input(int field, size_t step, int buffer = 0);
     const Column::Piece& piece(int field, size_t step) const {
         return steps_->columns[field].pieces[step - steps_->loaded_from];
@@ -100,10 +103,10 @@ private:
     std::vector<Undo> undo_;
     std::vector<Link> links_;
     Bytes undo_tails_, inputs_[2], spare_;
-    WriteBuffer buffers_[MASSES + 1];
+    WriteBuffer buffers_[TAPES];
     BlobWriter blobs_;
     Cursor old_blobs_;
-    std::vector<std::unique_ptr<Encoder>> encoders_ = make_encoders();
+    FrameEncoder encoder_;
 };
 
 }  // namespace stepwell

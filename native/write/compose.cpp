@@ -1,6 +1,7 @@
 // Builds one step's row, and writes what the row points to. Each `put_` function for paired fields
 // returns whether every X equalled the previous step's next_X.
 #include "select/sum_tree.hpp"
+#include "table/row_copy.hpp"
 #include "write/appender.hpp"
 
 namespace stepwell {
@@ -58,28 +59,24 @@ bool Appender::put_small_pairs(size_t step, Stream& stream, u8* row) {
     return follows;
 }
 
-std::shared_ptr<StreamHistory> Appender::history(std::weak_ptr<StreamHistory>& kept_in) {
-    if (auto kept = kept_in.lock()) return kept;
+// It stays in the cache until another stream's is made.
+StreamHistory& Appender::history(Stream& stream) {
+    if (const auto kept = stream.history.lock()) return *kept;
     const Layout& layout = view_.layout();
-    auto made = std::make_shared<StreamHistory>();
-    for (const Channel& channel : layout.framed) {
-        const Field& field = layout.fields[channel.field];
-        const Codec& codec = *codecs()[field.codec];
-        const CodecNeeds needs = codec.needs(field.size);
-        made->channels.push_back(codec.make_history());
-        made->size += &kept_in == &streams_->shared ? needs.table_history : needs.stream_history;
-    }
-    view_.table->store->cache.keep(made);
-    kept_in = made;
-    return made;
+    const auto made = std::make_shared<StreamHistory>();
+    made->channels.resize(layout.framed.size());
+    for (const Channel& channel : layout.framed) made->size += FrameNeeds(layout.fields[channel.field].size).stream_history;
+    view_.table->store->histories.keep(made);
+    stream.history = made;
+    return *made;
 }
 
-void Appender::recall(const Field& field, const Ref& ref, ChannelHistory& history) {
+void Appender::recall(const Field& field, const Ref& ref, StreamChannel& history) {
     blobs_.flush();
     ReadBudget endless;
     old_blobs_.bind(view_.file(), view_.tape(BLOBS), endless);
     try {
-        encoders_[field.codec]->recall(old_blobs_, ref, field.size, history);
+        encoder_.recall(old_blobs_, field, ref, history);
     } catch (const Failure& failure) {
         // Damage to an old step is for its readers to report. The new one is stored whole.
         if (!failure.is("damage")) throw;
@@ -89,21 +86,26 @@ void Appender::recall(const Field& field, const Ref& ref, ChannelHistory& histor
 bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
     const Layout& layout = view_.layout();
     if (layout.framed.empty()) return true;
-    const auto table = history(streams_->shared), own = history(stream.history);
+    auto& own = history(stream).channels;
+    auto& shared = streams_->shared();
     bool follows = true;
     u8* last_ref = stream.tail.data() + streams_->refs_offset();
     for (size_t i = 0; i < layout.framed.size(); ++i, last_ref += Ref::SIZE) {
         const Channel& channel = layout.framed[i];
         const Field& field = layout.fields[channel.field];
         const bool paired = channel.successor >= 0;
-        if (!own->channels[i]->known && stream.place.last >= i64(view_.first))
-            recall(field, Ref::from(last_ref, view_.tape(BLOBS).start()), *own->channels[i]);
+        if (!own[i].is_known && stream.place.last >= i64(view_.first))
+            recall(field, Ref::from(last_ref, view_.tape(BLOBS).start()), own[i]);
 
         const u8* next = paired ? input(channel.successor, step, /*buffer=*/1) : nullptr;
-        const ChannelValues values{input(channel.field, step), next, field.size, stream.place.open};
-        const Encoded encoded =
-            encoders_[field.codec]->encode(blobs_, channel, values, *own->channels[i], *table->channels[i]);
-        encoded.now.put(row + field.offset);
+        const ChannelValues values{input(channel.field, step), next, stream.place.open};
+        const EncodedValues encoded = encoder_.encode({blobs_, field, own[i], shared[i], view_.table->store->bases}, values);
+        if (field.successor_offset) {
+            store(row + field.offset, encoded.now.sum);
+            row[field.offset + sizeof encoded.now.sum] = u8(encoded.frames_between);
+        } else {
+            encoded.now.put(row + field.offset);
+        }
         encoded.next.put(last_ref);
         if (paired) {
             encoded.next.put(row + layout.fields[channel.successor].offset);
@@ -165,6 +167,23 @@ void Appender::put_priority(size_t step) {
     store(buffers_[MASSES].claim(view_.file(), view_.tape(MASSES), next_ * 8, 8), mass(priority, view_.layout().alpha));
 }
 
+void Appender::put_locator(const u8* row) {
+    const Layout& layout = view_.layout();
+    const u64 start = blobs_.place_beside(largest_copy(layout.width));
+    u64 low = start;
+    // The channels were written in order, each just below the next unless it is unchanged or lies elsewhere.
+    for (auto channel = layout.framed.rbegin(); channel != layout.framed.rend(); ++channel) {
+        const Field& field = layout.fields[channel->successor >= 0 ? channel->successor : channel->field];
+        const Ref ref = Ref::from(row + field.offset, view_.tape(BLOBS).start());
+        if (ref.at <= start && ref.at + 4096 >= low) low = std::min(low, ref.at - std::min(ref.at, ValueShape(ref).span()));
+    }
+    u8 copy[largest_copy(MAX_COPIED_ROW)];
+    const size_t size = put_row_copy(layout, row, start, copy);
+    const u64 bits = Locator{start + size, start + size - low + MAX_TRAILER}.bits();
+    blobs_.write(copy, bits ? size : 0, nullptr, 0);
+    store(buffers_[LOCATORS].claim(view_.file(), view_.tape(LOCATORS), next_ * Locator::SIZE, Locator::SIZE), bits, Locator::SIZE);
+}
+
 void Appender::add(size_t step, Stream& stream, bool lasts) {
     const Layout& layout = view_.layout();
     Stream::Place& place = stream.place;
@@ -212,6 +231,7 @@ void Appender::add(size_t step, Stream& stream, bool lasts) {
     store(row + row::T, place.t, 5);
     store(row + row::EPISODE, place.episode, 5);
     store(row + row::CHECKSUM, row_checksum(*view_.map, next_, row, layout.width));
+    if (layout.has_locators) put_locator(row);
     if (back) link(place.last, back);
     counters_.gap = std::max<u64>(counters_.gap, back);
     place.last = over ? -1 : i64(next_);

@@ -34,7 +34,7 @@ Stream& Streams::find_or_add(const StreamKey& key) {
 }
 
 void Streams::release(Stream& stream, size_t name_size) {
-    if (const auto history = stream.history.lock()) table_.store->cache.drop(*history);
+    if (const auto history = stream.history.lock()) table_.store->histories.drop(*history);
     table_.store->stream_bytes -= cost(name_size);
 }
 
@@ -61,7 +61,22 @@ void Streams::forget_all() {
     const auto always = [](const Stream::Place&) { return true; };
     erase_if(maps_->numbered, always);
     erase_if(maps_->named, always);
-    if (const auto history = shared.lock()) table_.store->cache.drop(*history);
+    drop_bases();
+    if (shared_) table_.store->stream_bytes -= shared_cost();
+    shared_.reset();
+}
+
+std::vector<TableChannel>& Streams::shared() {
+    if (!shared_) {
+        shared_ = std::make_unique<std::vector<TableChannel>>(table_.layout->framed.size());
+        table_.store->stream_bytes += shared_cost();
+    }
+    return *shared_;
+}
+
+void Streams::drop_bases() {
+    if (!shared_) return;
+    for (TableChannel& channel : *shared_) channel.drop_bases(table_.store->bases);
 }
 
 void Streams::prune(u64 first, size_t coming) {
@@ -91,7 +106,7 @@ void Streams::rename(const StreamKey& from, const StreamKey& to) {
 void Streams::abandon() {
     static_cast<void>(maps_.release());
     maps_ = std::make_unique<Maps>();
-    shared.reset();
+    static_cast<void>(shared_.release());
 }
 
 void hint_episode(const TableView& view, u64 episode, u64 id) {

@@ -3,7 +3,8 @@
 
 #include <unordered_map>
 
-#include "codec/codec.hpp"
+#include "frames/history.hpp"
+#include "write/blob_writer.hpp"
 
 namespace stepwell {
 
@@ -17,7 +18,7 @@ struct StreamKey {
 };
 
 struct StreamHistory : Cache::Item {
-    std::vector<std::unique_ptr<ChannelHistory>> channels;
+    std::vector<StreamChannel> channels;  // one for each framed channel
 };
 
 struct Stream {
@@ -60,7 +61,9 @@ public:
     size_t size() const { return maps_->numbered.size() + maps_->named.size(); }
     size_t refs_offset() const { return refs_offset_; }
 
-    std::weak_ptr<StreamHistory> shared;
+    // What the streams have in common, for each framed channel.
+    std::vector<TableChannel>& shared();
+    void drop_bases();
 
 private:
     struct Maps {
@@ -68,12 +71,14 @@ private:
         std::unordered_map<std::string, Stream> named;
     };
     size_t cost(size_t name_size) const { return sizeof(Stream) + 120 + tail_size_ + name_size; }
+    size_t shared_cost() const { return shared_->size() * (sizeof(TableChannel) + 512); }
     template <class Container, class Predicate>
     void erase_if(Container& map, Predicate doomed);
     void release(Stream& stream, size_t name_size);
 
     const TableState& table_;
     std::unique_ptr<Maps> maps_ = std::make_unique<Maps>();
+    std::unique_ptr<std::vector<TableChannel>> shared_;
     size_t refs_offset_ = 0, tail_size_ = 0, prune_at_ = 1024;
 };
 

@@ -137,6 +137,8 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
             return from_os(number, f"{what} store", path)
         case "damage":
             return damaged(path, f"in table {table!r}{f', at step {number}' if number >= 0 else ''}, {what}")
+        case "damaged message":
+            return Damaged(f"frames were damaged on their way between two processes: {what}.", errno.EIO)
         case "missing":
             return Missing(f"table {table!r} has no step {number}: it was evicted or never added. See `table.ids`.")
         case "closed":

@@ -19,10 +19,10 @@ LAYOUTS = {
 }
 
 
-def send(columns, leading=1):
+def send(columns, leading=1, streams=None):
     """Returns the bytes sent."""
     fields = {name: Field(column.shape[leading:], column.dtype) for name, column in columns.items()}
-    data, count = pickle.dumps(_wire.Packer().pack(columns, fields)), len(columns["obs"])
+    data, count = pickle.dumps(_wire.Packer().pack(columns, fields, streams)), len(columns["obs"])
     order = np.random.default_rng(0).permutation(count)
     received = _wire.unpack([(pickle.loads(data), order)], count)
     assert_same({name: column[order] for name, column in received.items()}, columns)
@@ -51,9 +51,11 @@ def test_atari_steps_shrink_below_a_tenth_of_a_frame():
     assert send(atari("Pong", 200)) < 200 * 84 * 84 / 10
 
 
-def test_frames_with_one_fingerprint_stay_apart(monkeypatch):
-    monkeypatch.setattr(_wire, "_factors", lambda count: np.zeros(count, np.uint64))
-    send(atari("Pong", 200))
+def test_frames_of_streams_that_take_turns_cross_once():
+    frames = np.random.default_rng(0).integers(0, 256, (3, 54, 40, 40), np.uint8)
+    streams, times = np.arange(150) % 3, np.arange(150)[:, None] // 3 + np.arange(4)
+    columns = {"obs": frames[streams[:, None], times], "next_obs": frames[streams[:, None], times + 1]}
+    assert send(columns, streams=streams) < 1.04 * frames.nbytes
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

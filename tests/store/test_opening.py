@@ -86,11 +86,11 @@ def test_a_newer_format_is_refused(path):
     stepwell.open(path).close()
     with (path / "stepwell.data").open("r+b") as file:
         header = bytearray(file.read(28))
-        header[8:12] = (2).to_bytes(4, "little")
+        header[8:12] = (3).to_bytes(4, "little")
         file.seek(0)
         file.write(header + zlib.crc32(header).to_bytes(4, "little"))
     before = {file: file.read_bytes() for file in path.iterdir()}
-    with pytest.raises(stepwell.StepwellError, match=r"format version 2.*Upgrade Stepwell"):
+    with pytest.raises(stepwell.StepwellError, match=r"format version 3.*Upgrade Stepwell"):
         stepwell.open(path)
     assert {file: file.read_bytes() for file in path.iterdir()} == before
 

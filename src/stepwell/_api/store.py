@@ -14,7 +14,7 @@ from stepwell._pickles import pickled_as
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.flags import flag
 from stepwell._tables import checking, store_handle, usage
-from stepwell._tables.store_handle import Options, Size, StoreHandle
+from stepwell._tables.store_handle import Options, Size, StoreHandle, WritePolicy
 from stepwell._tables.table_handle import TableHandle
 
 PathLike = str | os.PathLike[str]
@@ -31,6 +31,7 @@ def open(
     resume: bool = True,
     readonly: bool = False,
     seed: int | None = None,
+    compress: bool = True,
 ) -> Store:
     """Creates the store in the folder `path`, or resumes it.
 
@@ -43,6 +44,7 @@ def open(
         resume: False refuses an existing store.
         readonly: Refuses every call that would change it, and leaves its files as they are.
         seed: Of the random draws through this handle.
+        compress: False stores the frames that are added through this handle raw, though still only once each.
 
     Example:
         >>> with open(ram="64MB") as store:
@@ -57,12 +59,14 @@ def open(
     seed = None if seed is None else arguments.whole(seed, "seed", 0, 2**128)
     options = Options(*store_handle.clean_budgets(ram, disk), resume=resume, readonly=readonly)
     folder = None if path is None else arguments.path(path)
-    return as_store(store_handle.open_store(folder, options, evict=on_full == "evict", seed=seed))
+    policy = WritePolicy(evict=on_full == "evict", compress=flag(compress, "compress"))
+    return as_store(store_handle.open_store(folder, options, policy, seed))
 
 
 def open_for_repair(path: PathLike) -> Store:
     """Makes do with files that are cut short."""
-    return as_store(store_handle.open_store(arguments.path(path), Options(salvage=True), evict=True, seed=None))
+    policy = WritePolicy(evict=True, compress=True)
+    return as_store(store_handle.open_store(arguments.path(path), Options(salvage=True), policy, seed=None))
 
 
 class Store:

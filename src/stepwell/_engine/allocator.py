@@ -75,7 +75,7 @@ class Allocator:
     def _grow(self, tape: Tape, end: int, wish: int) -> bool:
         extents = self._table.entry.tape(tape)
         # Small tapes grow by half, large ones by 3%, so little is allocated and unused.
-        usual = max(extents.size // 32, min(extents.end // 2, 128 << 10), 512, wish - extents.end)
+        usual = max(extents.size // 32, min(extents.end // 2, 32 << 10), 512, wish - extents.end)
         need = round_up(end - extents.end)
         want = max(need, min(usual, _MAX_EXTENT, self._disk // 64) // GRAIN * GRAIN)
         if self._store.catalog.space.pending_bytes >= _SETTLE_AT:

@@ -16,6 +16,8 @@ import numpy as np
 
 from stepwell import _native
 from stepwell._engine.files import PAGE
+from stepwell._engine.kinds import Stored
+from stepwell._engine.kinds import check as check_kinds
 from stepwell._engine.layout import Tape
 from stepwell._engine.records import Record
 from stepwell._engine.space import Extents, Space
@@ -24,6 +26,12 @@ from stepwell._schema import names, schema
 NO_EXTENTS = Extents()
 # The note of a table that has taken another's place.
 LINEAGE = "lineage"
+# A store names each later addition to its format that it uses, and a release that doesn't know one refuses it.
+KNOWN_FEATURES: frozenset[str] = frozenset()
+
+
+class UnknownFeature(Exception):
+    pass
 
 
 class Checkpoint(NamedTuple):
@@ -65,6 +73,7 @@ class Entry:
     tapes: dict[int, Extents] = field(default_factory=dict)
     notes: dict[str, Any] | None = None  # any JSON, for the layers above
     owner: list[int] | None = None  # of a draft: the process that it goes away with
+    kinds: Stored | None = None  # of the fixed fields, unless format 1 fixed them
 
     def tape(self, tape: int) -> Extents:
         return self.tapes.get(tape, NO_EXTENTS)
@@ -100,9 +109,11 @@ class Entry:
             del self.salts[0]
         if not self.seals or not self.salts:
             raise ValueError("a table has no seal or no salt")
+        if self.kinds is not None and values.keys() & {"fields", "kinds"}:
+            check_kinds(self.fields, self.kinds)
 
     def dump(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in _ENTRY_TYPES}
+        values = _without_none({name: getattr(self, name) for name in _ENTRY_TYPES}, "kinds")
         return values | {"tapes": [[tape, *extents.numbers] for tape, extents in self.tapes.items()]}
 
 
@@ -116,6 +127,7 @@ class Settings:
     runs: int = 0  # how often that has happened
     flushes: int = 0
     sampler: Any = None  # of a snapshot: the random state that its first reader goes on from
+    features: list[str] | None = None  # None in format 1
 
 
 class Catalog:
@@ -137,13 +149,15 @@ class Catalog:
         return {operation[1] for operation in record if operation[0] not in ("store", "space", "settle")}
 
     def dump(self) -> Iterator[Record]:
-        yield [["store", dataclasses.asdict(self.settings)]]
+        yield [["store", _without_none(dataclasses.asdict(self.settings), "features")]]
         entries = list(self.entries.items())
         for start in range(0, len(entries), 100):
             yield [["table", table_id, entry.dump()] for table_id, entry in entries[start : start + 100]]
         yield [["space", self.space.length]]
 
     def _store(self, values: dict[str, Any]) -> None:
+        if unknown := set(values.get("features", ())) - KNOWN_FEATURES:
+            raise UnknownFeature(min(map(str, unknown)))
         for name, value in values.items():
             setattr(self.settings, name, _SETTING_TYPES[name](value))
 
@@ -198,6 +212,11 @@ def random_number(size: int) -> int:
     return int.from_bytes(os.urandom(size), "little")
 
 
+def _without_none(values: dict[str, Any], newer: str) -> dict[str, Any]:
+    """Until a store is upgraded, its catalog must hold no name that is newer than format 1."""
+    return {name: value for name, value in values.items() if name != newer or value is not None}
+
+
 def _number(value: Any) -> int:
     if type(value) is not int or not 0 <= value <= 2**62:
         raise ValueError(f"{value!r:.40} is no count")
@@ -242,6 +261,7 @@ _SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length"), _number) | {
     **dict.fromkeys(("runs", "flushes"), lambda count: _number(min(count, 2**62))),
     "dirty": bool,
     "sampler": _sampler,
+    "features": list,
 }
 _ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashed"), _number) | {
     "name": _name,
@@ -249,6 +269,7 @@ _ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashe
     "alpha": lambda value: value if value is None else _real(value),
     "declared": _schema,
     "fields": lambda value: value if value is None else _schema(value),
+    "kinds": lambda value: value if value is None else Stored("".join(value[0]), bool(value[1])),
     "flushed": _checkpoint,
     "notes": lambda values: values if values is None else {**values},
     "owner": lambda values: values if values is None else [*map(_number, values)],

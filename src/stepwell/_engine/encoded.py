@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from stepwell._engine import durability, reclaim, tables
+from stepwell._engine import durability, kinds, reclaim, tables
 from stepwell._engine.catalog import Catalog, Checkpoint, Entry, Seal, random_number
 from stepwell._engine.engine import Engine
 from stepwell._engine.layout import EPISODE_SIZE, Tape, layout_of
 from stepwell._engine.open_table import OpenTable
 from stepwell._engine.space import GRAIN, Piece, round_up
 from stepwell._errors import StoreFull
+from stepwell._schema import schema
 
 _CHUNK = 256 << 10
 
@@ -36,6 +37,7 @@ def describe(table: OpenTable) -> EncodedTable:
     # Rows of a refused append may lie just past the head, and be copied with it.
     entry.salts = entry.salted(head.next)
     plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
+    plain |= {"kinds": list(entry.kinds)} if entry.kinds else {}
     return EncodedTable(entry.dump() | plain, tapes, table.store.catalog.settings.flushes + 1)
 
 
@@ -46,7 +48,8 @@ def blank(like: OpenTable, fields: str, first: int, episode: int, notes: dict[st
     )
     entry.flushed = Checkpoint(first, episodes=episode, top_priority=like.head().top_priority, summed=first)
     entry.salts, entry.seals = entry.salted(0), [Seal(first, first, 0)]
-    layout = layout_of(fields, entry.alpha)
+    entry.kinds = kinds.choose(schema.from_text(fields))
+    layout = layout_of(fields, entry.kinds, entry.alpha)
     starts = {tape: layout.address(tape, first) for tape in layout.by_id} | {Tape.EPISODES: episode * EPISODE_SIZE}
     return EncodedTable(entry.dump(), [(tape, start // GRAIN * GRAIN, GRAIN) for tape, start in starts.items()], 0)
 
@@ -63,7 +66,9 @@ def write(engine: Engine, description: EncodedTable, chunks: Iterable[bytes], **
     """Makes a new table, and returns its id. One record names it, once all of its bytes are durable."""
     values = {**description.values, **more, "uid": random_number(7)}
     values["tapes"] = [[tape, start] for tape, start, _ in description.tapes]
-    engine.require_ram(layout_of(values["fields"], values["alpha"]), f"table {values['name']!r}")
+    entry = Entry(values["name"], 0)
+    entry.set(values)
+    engine.require_ram(layout_of(entry.fields, entry.kinds, entry.alpha), f"table {values['name']!r}")
     table_id = tables.vacant_id(engine)
     places = _place(engine, description)
     for _, offset, size in places:

@@ -16,13 +16,14 @@ from stepwell._engine.open_store import OpenStore
 from stepwell._engine.open_table import OpenTable
 from stepwell._engine.waiting import check_wait
 from stepwell._errors import FileError, changed_elsewhere
+from stepwell._os.cores import own_cores
 
 # What a table costs in RAM: in the catalog, for each of its extents, and once it is in use; and what a field costs.
 ENTRY_BYTES, EXTENT_BYTES, OPEN_TABLE_BYTES, FIELD_BYTES = 1536, 48, 2560, 1024
 
 
 class Engine(OpenStore):
-    """The native session calls back `refresh`, `waiting`, `renew_lease`, `make_room` and `renew_salt`."""
+    """The native session calls back `refresh`, `waiting`, `renew_lease`, `make_room`, `renew_salt` and `own_cores`."""
 
     def __init__(self, files: Files, ram: int) -> None:
         self.shared = False  # a handle has it, so other threads may be reading without the lock
@@ -97,6 +98,9 @@ class Engine(OpenStore):
         table = self.table(table_id)
         self.journal.commit(["set", table_id, {"salts": table.entry.salted(table.head().next)}], sync=True, urgent=True)
 
+    def own_cores(self) -> int:
+        return own_cores()
+
     def after_fork(self) -> None:
         torn = self.session.after_fork()
         for table in self._tables.values():
@@ -140,6 +144,7 @@ class Engine(OpenStore):
             size = ENTRY_BYTES + EXTENT_BYTES * extents + (OPEN_TABLE_BYTES if table else 0)
         self.budget.charge(table_id, size)
         layout = table.layout if table else None
+        self.budget.follow(self.catalog.space.length, layout is not None and layout.has_frames)
         if layout is not self._layout_of.get(table_id):
             if table_id in self._layout_of:
                 self._release_layout(self._layout_of.pop(table_id))

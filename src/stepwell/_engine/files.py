@@ -16,7 +16,7 @@ from stepwell._engine.waiting import POLL_SECONDS, check_wait
 from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
 from stepwell._os.syncing import sync_file, sync_folder
 
-VERSION = 1
+VERSION = 2
 PAGE = 4096
 DATA, HEADS, CATALOGS = "stepwell.data", "stepwell.heads", ("stepwell.catalog0", "stepwell.catalog1")
 _NAMES = (CATALOGS[0], CATALOGS[1], HEADS, DATA)
@@ -140,8 +140,16 @@ class Files:
 
     def _write_header(self) -> None:
         self.uuid = os.urandom(16)
+        self.write(self.data, 0, self._header().ljust(PAGE, b"\0"))
+
+    def raise_version(self) -> None:
+        """The header lies within one sector, which a disk writes whole or not at all."""
+        self.write(self.data, 0, self._header())
+        self.sync(self.data)
+
+    def _header(self) -> bytes:
         header = _HEADER.pack(_MAGIC, VERSION, self.uuid)
-        self.write(self.data, 0, (header + zlib.crc32(header).to_bytes(4, "little")).ljust(PAGE, b"\0"))
+        return header + zlib.crc32(header).to_bytes(4, "little")
 
     def _read_header(self, salvage: bool) -> None:
         raw = self.read(self.data, 0, _HEADER.size + 4).ljust(_HEADER.size + 4, b"\0")

@@ -2,16 +2,17 @@
 
 import dataclasses
 import enum
+import errno
 import zlib
 from collections.abc import Callable
 
 from stepwell import _native
 from stepwell._engine import records
-from stepwell._engine.catalog import Catalog
+from stepwell._engine.catalog import Catalog, UnknownFeature
 from stepwell._engine.files import PAGE, Files
 from stepwell._engine.records import HEADROOM, Position, Record
 from stepwell._engine.space import round_up
-from stepwell._errors import StoreFull, beyond_repair, damaged, taken_over
+from stepwell._errors import FileError, StoreFull, beyond_repair, damaged, taken_over
 
 _ALL_ONES = 2**64 - 1
 _NONSENSE = (ValueError, TypeError, LookupError, OverflowError, AttributeError, RecursionError, zlib.error)
@@ -243,6 +244,12 @@ class Journal:
             for record, after in records.read(self._files, at, end):
                 table_ids |= catalog.apply(record)
                 at = after
+        except UnknownFeature as error:
+            raise FileError(
+                f"store {self._files.path!r} uses the feature {error.args[0]!r:.60}, which this Stepwell doesn't know. "
+                "Upgrade Stepwell.",
+                errno.ENOTSUP,
+            ) from None
         except _NONSENSE as error:
             raise damaged(self._files.path, f"its catalog makes no sense ({error!r:.80})") from error
         return at, table_ids

@@ -29,7 +29,7 @@ class OpenTable:
     def __init__(self, store: OpenStore, table_id: int, entry: Entry) -> None:
         self.store, self.table_id, self.entry = store, table_id, entry
         self.where = f"table {entry.name!r}"
-        self.layout = layout_of(entry.fields, entry.alpha)
+        self.layout = layout_of(entry.fields, entry.kinds, entry.alpha)
         self.native = _native.NativeTable(store.session, table_id, self.layout.native)
         self.is_retired = self.warned_of_jump = False
         self.reserved: Checkpoint | None = None  # its tapes keep their room up to this head
@@ -56,7 +56,7 @@ class OpenTable:
         # A draft goes by the name that it is to have.
         if entry.owner is None:
             self.where = f"table {entry.name!r}"
-        if (layout := layout_of(entry.fields, entry.alpha)) is not self.layout:
+        if (layout := layout_of(entry.fields, entry.kinds, entry.alpha)) is not self.layout:
             self.native.define(layout.native)
             self.layout = layout
         self.native.remap(

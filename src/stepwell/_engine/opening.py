@@ -103,6 +103,7 @@ def leave(engine: Engine) -> None:
 
 def _start(files: Files, options: Options) -> None:
     catalog = Catalog()
+    catalog.settings.features = []
     catalog.settings.disk = options.disk or max(MIN_DISK, shutil.disk_usage(files.path).free * 9 // 10)
     write_first_generation(files, catalog)
 

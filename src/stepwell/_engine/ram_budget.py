@@ -12,6 +12,9 @@ MIN_RAM = 4_000_000
 _FIXED = 2 << 20
 # Touching a page can map its whole folio, which may reach this far past the end of what we use.
 _FOLIO = 2 << 20
+# The read cache of a store that is mostly mapped needs to hold only its bases.
+_BASES = 32 << 20
+_MAX_HELPERS = 7
 
 
 def default_ram() -> int:
@@ -25,6 +28,7 @@ class RamBudget:
         self.ram, self._session = ram, session
         self._charges: dict[object, int] = {}
         self._charged = self._applied = 0
+        self._has_frames = self._is_outgrown = False
         self._apply()
 
     @staticmethod
@@ -43,6 +47,13 @@ class RamBudget:
     def lower(self, ram: int) -> None:
         self.ram = min(self.ram, ram)
         self._apply()
+
+    def follow(self, data_bytes: int, has_frames: bool) -> None:
+        """Where there are frames, the read cache gets a part of what would be mapped."""
+        facts = self._has_frames or has_frames, data_bytes > 2 * self.ram
+        if facts != (self._has_frames, self._is_outgrown):
+            self._has_frames, self._is_outgrown = facts
+            self._apply()
 
     def charged(self, name: object) -> int:
         return self._charges.get(name, 0)
@@ -72,19 +83,23 @@ class RamBudget:
     def _apply(self) -> None:
         self._applied = self._charged
         flexible = max(0, self._flexible())
-        # Each thread that reads beside the first has scratch space of its own. The helper for long reads is one.
+        # Each thread that reads beside the first has scratch space of its own. The helpers for long reads are such.
         per_thread = _FIXED // 2 + self.charged("scratch")
-        has_helper = per_thread <= flexible // 8
-        if has_helper:
-            flexible -= per_thread
+        helpers = min(_MAX_HELPERS, (os.cpu_count() or 1) - 1, flexible // 8 // per_thread)
+        flexible -= helpers * per_thread
         outputs = min(flexible, self.ram * 5 // 16)
         mapped = max(0, flexible - outputs - _FOLIO)
+        read_cache = min(mapped // 2, _BASES) if self._has_frames else 0
+        # Of a store that is far larger, few reads would find their bytes in the mapping anyway.
+        if self._has_frames and self._is_outgrown:
+            read_cache = mapped * 7 // 8
         more_threads = min(max(4, os.cpu_count() or 1), outputs // 4 // per_thread)
         self._session.set_limits(
-            mapped=mapped,
+            mapped=mapped - read_cache,
             encoders=self.ram // 8,
+            read_cache=read_cache,
             streams=self.ram // 16,
             outputs=outputs - more_threads * per_thread,
             gatherers=1 + more_threads,
-            helper=has_helper,
+            helpers=helpers,
         )

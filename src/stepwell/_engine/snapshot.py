@@ -68,6 +68,7 @@ class Snapshot:
                 length=catalog.space.length,
                 flushes=engine.catalog.settings.flushes + 1,
                 sampler=sampler(),
+                features=engine.catalog.settings.features or [],
             )
         write_first_generation(self._files, catalog)
 

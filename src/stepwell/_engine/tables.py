@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwell import _native
-from stepwell._engine import reclaim
+from stepwell._engine import kinds, reclaim, upgrading
 from stepwell._engine.catalog import LINEAGE, Checkpoint, Entry, Seal, random_number
 from stepwell._engine.engine import ENTRY_BYTES, OPEN_TABLE_BYTES, Engine
 from stepwell._engine.layout import layout_of
@@ -18,6 +18,7 @@ def create(
     engine: Engine, name: str, capacity: int | None, declared: Mapping[str, Field], alpha: float | None, **more: Any
 ) -> int:
     """Under the lock. `more` sets other values of its entry. Returns the new table's id."""
+    upgrading.upgrade(engine)
     table_id = vacant_id(engine)
     engine.session.restore(table_id, Checkpoint())
     entry = Entry(name, random_number(7), capacity, alpha, schema.to_text(declared), salts=[(0, random_number(4))])
@@ -57,14 +58,14 @@ def changes(table: OpenTable, capacity: int | None, declared: Mapping[str, Field
 
 def fix_fields(table: OpenTable, declared: str, fields: Mapping[str, Field]) -> bool:
     """Returns False if another writer has fixed or declared fields since `declared` was read."""
-    text = schema.to_text(fields)
+    text, stored = schema.to_text(fields), kinds.choose(fields)
     with table.store.changing:
         table.native.span()
         if table.entry.fields or table.entry.declared != declared:
             return False
-        layout = layout_of(text, table.entry.alpha)
+        layout = layout_of(text, stored, table.entry.alpha)
         table.store.require_ram(layout, table.where)
-        table.store.journal.commit(["set", table.table_id, {"fields": text}])
+        table.store.journal.commit(["set", table.table_id, {"fields": text, "kinds": stored}])
     return True
 
 
@@ -74,7 +75,7 @@ def unfix_fields(table: OpenTable, **values: Any) -> None:
         if table.native.span()[1] == 0:
             emptied = [["keep", table.table_id, tape, 0, 0] for tape in table.entry.tapes]
             table.store.journal.commit(
-                ["set", table.table_id, {"fields": None, "seals": [Seal()], **values}], *emptied, urgent=True
+                ["set", table.table_id, {"fields": None, "kinds": None, "seals": [Seal()], **values}], *emptied, urgent=True
             )
 
 

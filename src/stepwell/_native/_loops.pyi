@@ -6,9 +6,10 @@ from typing import Any
 from typing_extensions import Buffer as _Buffer
 
 MAX_TABLES: int
-MAX_STACK: int
-MAX_CHUNK: int
+USUAL_CHUNK: int
 MAX_COPIED: int
+MAX_COPIED_ROW: int
+REF_SIZE: int
 
 # Any contiguous buffer: NumPy's arrays aren't typed as `Buffer` before Python 3.12.
 _Array = _Buffer | Any
@@ -35,16 +36,25 @@ class Block:
 
 class ArrayPool:
     def set_limit(self, idle_bytes: int, /) -> None: ...
+    @property
+    def limit(self) -> int: ...
     def allocate(self, size: int, /) -> Any:
         """A `Block`."""
 
-class CodecNeeds:
+class FrameNeeds:
+    def __init__(self, size: int, /) -> None: ...
     worst_case: int
-    reach: int
     working: int
 
-def choose_codec(size: int, /) -> int: ...
-def codec_needs(codec: int, size: int, /) -> CodecNeeds: ...
+class FramePacker:
+    def __init__(self, shape: list[int], item: int, /) -> None: ...
+    def pack(self, now: Any, next: Any, order: Any, refs: Any) -> bytes: ...
+    def unpack(self, records: Any, refs: Any, places: Any, to: Any) -> None: ...
+
+class WritePolicy:
+    def __init__(self, evict: bool, compress: bool) -> None: ...
+    evict: bool
+    compress: bool
 
 class Section:
     def __enter__(self) -> bool: ...
@@ -73,6 +83,7 @@ class Session:
     def free_scratch(self) -> None: ...
     def take_write_failure(self) -> bool: ...
     def has_readers(self) -> bool: ...
+    def has_older_users(self) -> bool: ...
     def user(self) -> int: ...
     def close(self) -> None: ...
     def before_fork(self) -> None: ...
@@ -92,7 +103,7 @@ class Session:
     def touched(self, table_ids: int, /) -> list[int]: ...
     def touch(self, table_id: int, touched: bool, /) -> None: ...
     def set_limits(
-        self, mapped: int, encoders: int, streams: int, outputs: int, gatherers: int, helper: bool
+        self, mapped: int, encoders: int, read_cache: int, streams: int, outputs: int, gatherers: int, helpers: int
     ) -> None: ...
     def used_memory(self) -> int: ...
     @property
@@ -101,9 +112,9 @@ class Session:
 class NativeLayout:
     def __init__(
         self,
-        fields: Sequence[tuple[int, int, str, int, list[int], int]],
+        fields: Sequence[tuple[int, int, str, int, list[int]]],
         names: dict[str, Any],
-        channels: Sequence[tuple[int, int, list[tuple[int, int]]]],
+        channels: Sequence[tuple[int, int]],
         width: int,
         carry_size: int,
         carry_offset: int,
@@ -112,6 +123,7 @@ class NativeLayout:
         terminated: int,
         truncated: int,
         alpha: float,
+        has_locators: bool,
     ) -> None: ...
 
 class NativeTable:
@@ -143,7 +155,7 @@ class NativeTable:
     def settle(self, priorities: bool) -> None: ...
     def priorities_sound(self) -> bool: ...
     def distrust_priorities(self) -> None: ...
-    def add(self, step: Any, stream: int | bytes, priority: float | None, evict: bool) -> int | None: ...
+    def add(self, step: Any, stream: int | bytes, priority: float | None, policy: WritePolicy) -> int | None: ...
     def add_many(
         self,
         steps: Any,
@@ -151,7 +163,7 @@ class NativeTable:
         in_turns: bool,
         mask: _Array | None,
         priorities: _Array | None,
-        evict: bool,
+        policy: WritePolicy,
         first_t: int = 0,
         finishes: _Array | None = None,
         count: int = 0,

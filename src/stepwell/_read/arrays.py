@@ -22,7 +22,8 @@ def new_pool(idle_bytes: int) -> ArrayPool:
 
 def maker(pool: ArrayPool, shape: tuple[int, ...], dtype: Any, size: int) -> Callable[[], Array]:
     """Makes uninitialized arrays of `size` bytes."""
-    if size < _RECYCLE_FROM:
+    # What the pool could never keep is left to the C allocator too, which may have been told to keep it.
+    if not _RECYCLE_FROM <= size <= pool.limit // 2:
         return functools.partial(np.empty, shape, dtype)
     allocate = pool.allocate
     return lambda: np.ndarray(shape, dtype, allocate(size))

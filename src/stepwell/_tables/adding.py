@@ -43,22 +43,22 @@ class Rows(NamedTuple):
                 raise UsageError(f"{where}: got {count} steps, but {len(items)} items in `{name}`.")
 
 
-def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | None, evict: bool) -> int:
+def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | None, policy: _native.WritePolicy) -> int:
     flat = flatten(step, table.where)
 
     def prepare(fields: schema.Fields) -> Callable[[], int | None]:
         scratch = _require_scratch(table, sum(_scratch_for(flat[name], f) for name, f in _ragged(fields, flat).items()))
         columns = schema.clean(flat, fields, False, table.where)
-        return _with_scratch(table, scratch, lambda: table.native.add(columns, key, priority, evict))
+        return _with_scratch(table, scratch, lambda: table.native.add(columns, key, priority, policy))
 
     return _add(table, flat, False, prepare)
 
 
-def add_rows(table: OpenTable, steps: Any, rows: Rows, evict: bool) -> bytearray:
+def add_rows(table: OpenTable, steps: Any, rows: Rows, policy: _native.WritePolicy) -> bytearray:
     flat, where = flatten(steps, table.where), table.where
 
     def write(values: Any, priorities: Array | None, count: int = 0) -> bytearray | None:
-        return table.native.add_many(values, rows.keys or [], rows.in_turns, rows.mask, priorities, evict, count=count)
+        return table.native.add_many(values, rows.keys or [], rows.in_turns, rows.mask, priorities, policy, count=count)
 
     def priorities_of(part: slice) -> Array | None:
         if rows.priorities is None:

@@ -13,6 +13,7 @@ from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
 from stepwell._tables import usage
+from stepwell._tables.store_handle import WritePolicy
 from stepwell._tables.table_handle import Key, TableHandle
 
 # The bits of `Places.end`.
@@ -81,7 +82,7 @@ class StepWriter:
     """
 
     def __init__(self, target: TableHandle, where: str, *, evict: bool = False) -> None:
-        self._target, self._where, self._evict = target, where, evict
+        self._target, self._where, self._policy = target, where, WritePolicy(evict, target.store.policy.compress)
         self._prefix = f"copy {os.urandom(6).hex()} "
         self._running: dict[int, Key] = {}
         self.count = 0  # of the steps added so far
@@ -139,7 +140,7 @@ class StepWriter:
         one_stream = streams[0] == streams[-1]
         keys = [self._running[stream] for stream in (streams[:1] if one_stream else streams)]
         self._target._writable().native.add_many(
-            values, keys, one_stream, None, priorities, self._evict, first_t=t if is_new else 0, finishes=finishes
+            values, keys, one_stream, None, priorities, self._policy, first_t=t if is_new else 0, finishes=finishes
         )
         self.count += len(streams)
 

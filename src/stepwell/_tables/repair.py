@@ -20,7 +20,7 @@ def close_gaps(table: TableHandle, bad: list[range]) -> str:
         return np.asarray(bounds.searchsorted(ids, side="right") % 2 == 0)
 
     places = copying.PlaceReader(table, old, is_sound)
-    writer = copying.StepWriter(table, table.where, evict=table.store.evict)
+    writer = copying.StepWriter(table, table.where, evict=table.store.policy.evict)
     # The steps since the last discard take room twice. A repair that is killed leaves them twice, and loses none.
     at_once = min(len(old) // 128 + 1, usage.steps_at_once(table))
     edges = [old.start, *bounds.tolist(), old.stop]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from stepwell._engine import durability, tables
+from stepwell._engine import durability, tables, upgrading
 from stepwell._engine.engine import Engine
 from stepwell._engine.files import DATA, Files
 from stepwell._engine.opening import MIN_DISK
@@ -17,6 +17,7 @@ from stepwell._engine.opening import Options as Options
 from stepwell._engine.ram_budget import MIN_RAM as MIN_RAM
 from stepwell._engine.snapshot import Snapshot
 from stepwell._errors import Missing, NotFound, StepwellError, UsageError, closed, os_errors
+from stepwell._native import WritePolicy as WritePolicy
 from stepwell._os import mounts, sizes
 from stepwell._os.guards import holding
 from stepwell._read.rng import Rng
@@ -41,9 +42,10 @@ class Address(NamedTuple):
 class StoreHandle:
     """A process's handles of one store share its engine, which closes with the last of them."""
 
-    def __init__(self, shared: Shared, readonly: bool, evict: bool, rng: Rng) -> None:
+    def __init__(self, shared: Shared, readonly: bool, policy: WritePolicy, rng: Rng) -> None:
         self._shared, self._user, self.rng = shared, object(), rng
-        self.closed, self.writable, self.evict = False, not readonly, evict
+        self.closed, self.writable, self.policy = False, not readonly, policy
+        self.has_begun_writing = False  # and may go on
         self._flushes = not readonly
         files = self._engine.files
         self.path, self.temporary = files.path, files.temporary
@@ -74,8 +76,15 @@ class StoreHandle:
             raise self.refusal()
 
     def require_writable(self) -> None:
+        """Comes before every write. The first also brings the store up to the current format."""
+        if self.has_begun_writing:
+            return
         if not self.writable:
             raise self.refusal()
+        if self._engine.catalog.settings.features is None:
+            with self._engine.changing:
+                upgrading.upgrade(self._engine)
+        self.has_begun_writing = self.writable
 
     def refusal(self) -> StepwellError:
         return closed(self.path) if self.closed else UsageError(f"store {self.path!r} was opened with readonly=True.")
@@ -110,7 +119,7 @@ class StoreHandle:
             durability.flush(self._engine)
 
     def close(self) -> None:
-        self.closed, self.writable = True, False
+        self.closed, self.writable, self.has_begun_writing = True, False, False
         self._shared.release(self._user, self._flushes)
         self._flushes = False
         self._finalizer.detach()
@@ -130,7 +139,8 @@ class StoreHandle:
         files = self._open().files
         holder = (os.getpid(), list(files.fds)) if files.temporary else None
         origin = () if self.writable else self.rng.next_origin()
-        return files.path, files.uuid, holder, self.ram, not self.writable, self.evict, self.rng.seed, origin
+        evict, compress = self.policy.evict, self.policy.compress
+        return files.path, files.uuid, holder, self.ram, not self.writable, evict, self.rng.seed, origin, compress
 
     def _open(self) -> Engine:
         self.require_open()
@@ -144,21 +154,21 @@ class StoreHandle:
         return ids[name]
 
 
-def open_store(path: str | None, options: Options, evict: bool, seed: int | None) -> StoreHandle:
+def open_store(path: str | None, options: Options, policy: WritePolicy, seed: int | None) -> StoreHandle:
     """With no path, the store is temporary."""
     if path is None:
-        return _open_files(Files(mounts.temporary_folder(), temporary=True), options, evict, seed)
-    return _open_files(Files(path, readonly=options.readonly, must_exist=options.must_exist), options, evict, seed)
+        return _open_files(Files(mounts.temporary_folder(), temporary=True), options, policy, seed)
+    return _open_files(Files(path, readonly=options.readonly, must_exist=options.must_exist), options, policy, seed)
 
 
 def _open_files(
-    files: Files, options: Options, evict: bool, seed: int | None, origin: tuple[int, ...] = ()
+    files: Files, options: Options, policy: WritePolicy, seed: int | None, origin: tuple[int, ...] = ()
 ) -> StoreHandle:
     with holding(sharing.lock):
         if shared := None if files.temporary else sharing.at_path(files.path):
             shared.join(files.path, options)
         shared = shared or Shared(files, options)
-        return StoreHandle(shared, options.readonly, evict, shared.rng(seed, origin))
+        return StoreHandle(shared, options.readonly, policy, shared.rng(seed, origin))
 
 
 def unpickle(
@@ -170,24 +180,26 @@ def unpickle(
     evict: bool,
     seed: int | None,
     origin: tuple[int, ...] = (),
+    compress: bool = True,
 ) -> StoreHandle:
     """A handle like the pickled one: one that this process has, if any."""
-    options = Options(ram, readonly=readonly)
+    options, policy = Options(ram, readonly=readonly), WritePolicy(evict, compress)
     with holding(sharing.lock):
         if shared := _find_open(Address(None if holder else path, uuid)):
             handles: list[StoreHandle] = [handle for handle in shared.handles if not handle.closed]
             for handle in handles:
-                if (handle.writable, handle.evict) == (not readonly, evict) and seed in (None, handle.rng.seed):
+                writes = (handle.writable, handle.policy.evict, handle.policy.compress)
+                if writes == (not readonly, evict, compress) and seed in (None, handle.rng.seed):
                     return handle
             shared.join(path if sharing.at_path(path) is shared else shared.engine.files.path, options)
-            return StoreHandle(shared, readonly, evict, shared.rng(seed, origin))
+            return StoreHandle(shared, readonly, policy, shared.rng(seed, origin))
         if holder:
-            return _open_files(Files.of_process(path, *holder, uuid), options, evict, seed)
+            return _open_files(Files.of_process(path, *holder, uuid), options, policy, seed)
         if not holds_store(path):
             raise NotFound(f"the pickled handle names a store at {path!r}, and there is none. {IF_MOVED}", errno.ENOENT)
         if not is_at(path, uuid):
             raise NotFound(f"the store at {path!r} isn't the one that was pickled. {IF_MOVED}", errno.ENOENT)
-        return _open_files(Files(path, readonly=readonly, must_exist=True), options, evict, seed, origin)
+        return _open_files(Files(path, readonly=readonly, must_exist=True), options, policy, seed, origin)
 
 
 def find_open(address: Address) -> StoreHandle | None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stepwell._engine import reclaim, tables
+from stepwell._engine import reclaim, tables, upgrading
 from stepwell._engine.layout import FAN
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import Gone, Missing
@@ -60,7 +60,9 @@ class TableHandle:
                 return cls(store, tables.create(engine, name, capacity, declared, alpha))
             handle = cls(store, store._table_id(name))
             if operations := tables.changes(handle._table, capacity, declared, alpha):
-                store.require_writable()
+                if not may_create:
+                    raise store.refusal()
+                upgrading.upgrade(engine)
                 engine.journal.commit(*operations)
             return handle
 
@@ -175,11 +177,11 @@ class TableHandle:
 
     def add(self, step: Any, key: Key, priority: float | None) -> int:
         store, table = self.store, self._table
-        if not store.writable:
-            raise store.refusal()
+        if not store.has_begun_writing:
+            store.require_writable()
         try:
-            id = table.native.add(step, key, priority, store.evict) if isinstance(step, dict) else None
-            return add_one(table, step, key, priority, store.evict) if id is None else id
+            id = table.native.add(step, key, priority, store.policy) if isinstance(step, dict) else None
+            return add_one(table, step, key, priority, store.policy) if id is None else id
         except Gone:
             if not self._has_followed(table):
                 raise
@@ -189,12 +191,12 @@ class TableHandle:
         self, steps: Any, keys: list[Key] | None, in_turns: bool, mask: Array | None, priorities: Array | None
     ) -> Array:
         """With no keys, the streams are 0, 1, 2 and so on. With `in_turns`, the keys repeat until the steps end."""
-        table, evict = self._writable(), self.store.evict
+        table, policy = self._writable(), self.store.policy
         try:
             is_plain = isinstance(steps, dict) and keys != []
-            ids = table.native.add_many(steps, keys or [], in_turns, mask, priorities, evict) if is_plain else None
+            ids = table.native.add_many(steps, keys or [], in_turns, mask, priorities, policy) if is_plain else None
             if ids is None:
-                ids = add_rows(table, steps, Rows(keys, in_turns, mask, priorities), evict)
+                ids = add_rows(table, steps, Rows(keys, in_turns, mask, priorities), policy)
             return np.frombuffer(ids, np.int64)
         except Gone:
             if not self._has_followed(table):
@@ -205,12 +207,12 @@ class TableHandle:
         """For a user's priorities that are too many to convert at once."""
         self.store.require_writable()
         rows = Rows([key], True, None, priorities)
-        return np.frombuffer(self._on_table(lambda table: add_rows(table, steps, rows, self.store.evict)), np.int64)
+        return np.frombuffer(self._on_table(lambda table: add_rows(table, steps, rows, self.store.policy)), np.int64)
 
     def add_columns(self, columns: tuple[Any, ...], keys: list[Key], in_turns: bool, priorities: Array | None) -> bool:
         """For steps that `schema.clean` made elsewhere. Returns False if they don't fit the fields."""
         native = self._writable().native
-        return native.add_many(columns, keys, in_turns, None, priorities, self.store.evict) is not None
+        return native.add_many(columns, keys, in_turns, None, priorities, self.store.policy) is not None
 
     def end(self, key: Key, *, cut: bool) -> None:
         """Finishes the stream's episode, or ends the stream for good without finishing it."""
@@ -299,8 +301,7 @@ class TableHandle:
         return self._table
 
     def _writable(self) -> OpenTable:
-        if not self.store.writable:
-            raise self.store.refusal()
+        self.store.require_writable()
         return self._open()
 
     def _on_table(self, job: Callable[[OpenTable], Result]) -> Result:

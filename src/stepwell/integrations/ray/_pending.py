@@ -75,7 +75,7 @@ class PendingWrite:
         if self._columns and (count := len(self)):
             columns = {name: column[:count] for name, column in zip(self._fields, self._columns, strict=True)}
             priorities = None if self._priorities is None else self._priorities[:count]
-            self._contents, self._columns = (packer.pack(columns, self._fields, self._probe()), priorities), []
+            self._contents, self._columns = (packer.pack(columns, self._fields, self._streams()), priorities), []
         return self._contents
 
     def _allocate(self, prioritized: bool) -> None:
@@ -85,9 +85,9 @@ class PendingWrite:
             for field in self._fields.values()
         ]
 
-    def _probe(self) -> Array:
-        """The last rows of the first stream."""
+    def _streams(self) -> Array:
+        """Of each row."""
         streams, start = np.empty(len(self), np.int64), 0
         for _, numbers, stop in self.operations:
             streams[start:stop], start = numbers, stop
-        return np.flatnonzero(streams == streams[0])[-4:]
+        return streams

@@ -1,4 +1,4 @@
-// The frame patch codec: what turns one frame into another.
+// Format 1's patches, which turn one frame into another.
 //
 // A patch is `literals` bytes followed by `ops` two-byte operations. An operation (skip, mask)
 // moves on `skip` bytes, replaces those of the next eight that `mask` names with literals, and moves
@@ -8,17 +8,7 @@
 
 #include "base/bytes.hpp"
 
-namespace stepwell {
-
-struct Patch {
-    Bytes literal_bytes, op_bytes;
-    size_t literals = 0, ops = 0;
-
-    size_t size() const { return literals + 2 * ops; }
-
-    // Returns false, early, if the patch would be larger than `limit`.
-    bool make(const u8* from, const u8* to, size_t frame_size, size_t limit);
-};
+namespace stepwell::format1 {
 
 // Safe for any input: it throws rather than leave `body` or the frame.
 void apply_patch(const u8* body, size_t literals, size_t ops, u8* frame, size_t frame_size);

@@ -1,10 +1,10 @@
-#include "codec/patches/decoder.hpp"
+#include "frames/format1/decoder.hpp"
 
 #include "base/bypass.hpp"
 #include "base/checksum.hpp"
-#include "codec/patches/patch.hpp"
+#include "frames/format1/patch.hpp"
 
-namespace stepwell {
+namespace stepwell::format1 {
 namespace {
 
 constexpr size_t PARENT_CACHE = 256 << 10;
@@ -15,16 +15,16 @@ constexpr size_t CORE_CACHE = 256 << 10;
 
 }  // namespace
 
-PatchDecoder::FrameRef PatchDecoder::follow(u64 from, u64 code) {
-    return {from - ((code >> 2) ^ -(code >> 1 & 1)), bool(code & 1)};
+Decoder::FrameRef Decoder::follow(u64 from, u64 code) {
+    return {from - unzigzag(code >> 1), bool(code & 1)};
 }
 
-void PatchDecoder::begin(u64 owner) {
+void Decoder::begin(u64 owner) {
     owner_ = owner;
     for (u32 i = 0; i < cached_count_; ++i) cached_[i].used = 0;
 }
 
-void PatchDecoder::prepare(size_t frame_size, u32 count) {
+void Decoder::prepare(size_t frame_size, u32 count) {
     if (frame_size != frame_size_ || parents_.empty())
         parents_.assign(std::min<size_t>(61, PARENT_CACHE / frame_size), {});
     if (frame_size == frame_size_ && count + 1 == cached_count_) return;
@@ -38,31 +38,31 @@ void PatchDecoder::prepare(size_t frame_size, u32 count) {
     begin(owner_);
 }
 
-PatchDecoder::CachedFrame* PatchDecoder::find(u64 at) {
+Decoder::CachedFrame* Decoder::find(u64 at) {
     for (CachedFrame* cached = cached_; cached < cached_ + cached_count_; ++cached)
         if (cached->used && cached->frame.at == at) return cached;
     return nullptr;
 }
 
-bool PatchDecoder::read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cached) {
+bool Decoder::read_raw(Cursor& blobs, u64 at, bool is_parent, CachedFrame* cached) {
     const size_t index = parents_.empty() ? 0 : (at * 0x9E3779B97F4A7C15 >> 32) % parents_.size();
     Parent* parent = is_parent && !parents_.empty() ? &parents_[index] : nullptr;
     u8* const to = parent ? parent_bytes_.data() + index * frame_size_ : cached->bytes;
     if (parent && parent->owner == owner_ && parent->at == at) {
-        cached->frame = Frame::raw(at, parent->hash);
+        cached->frame = {at, parent->hash};
     } else {
         if (parent) parent->owner = 0;
         if (!blobs.copy(at, frame_size_, to)) return false;
-        cached->frame = Frame::raw(at, checksum(1, to, frame_size_));
+        cached->frame = {at, checksum(1, to, frame_size_)};
         if (parent) *parent = {owner_, at, cached->frame.hash};
     }
     if (parent) std::memcpy(cached->bytes, to, frame_size_);
-    value_.end = std::max(value_.end, at + frame_size_);
+    end_ = std::max(end_, at + frame_size_);
     return true;
 }
 
 // The frame ends up at `to`, or if that is null, wherever is cheapest.
-PatchDecoder::CachedFrame* PatchDecoder::resolve(Cursor& blobs, FrameRef frame_ref, u8* to) {
+Decoder::CachedFrame* Decoder::resolve(Cursor& blobs, FrameRef frame_ref, u8* to) {
     struct {
         u64 at, header, literals, ops;
     } chain[MAX_DEPTH];
@@ -96,14 +96,14 @@ PatchDecoder::CachedFrame* PatchDecoder::resolve(Cursor& blobs, FrameRef frame_r
         const u64 size = patch.header + patch.literals + 2 * patch.ops;
         const u8* record = blobs.get(patch.at, size, 0, GUESS);
         if (!record) return nullptr;
-        cached->frame = cached->frame.patched(patch.at, size, checksum(cached->frame.hash, record, size));
+        cached->frame = {patch.at, checksum(cached->frame.hash, record, size)};
         apply_patch(record + patch.header, patch.literals, patch.ops, cached->bytes, frame_size_);
-        value_.end = std::max(value_.end, patch.at + size);
+        end_ = std::max(end_, patch.at + size);
     }
     return cached;
 }
 
-bool PatchDecoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) {
+bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahead) {
     const u64 available = std::min<u64>(MAX_VALUE_RECORD, blobs.tape().end() - ref.at);
     const u8* const start = blobs.get(ref.at, available, ref.size, ahead);
     if (!start) return false;
@@ -111,12 +111,12 @@ bool PatchDecoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u6
     const u64 head = take_varint(at, end), count = head >> 1, run = count > 1 ? take_varint(at, end) : size;
     if (!count || count > MAX_STACK || !run || run > size || size % (count * run))
         damaged("a stack has an impossible shape");
-    Stack& stack = value_.stack = {u32(count), u32(run), bool(head & 1)};
+    const Stack stack{u32(count), u32(run), bool(head & 1)};
     FrameRef frame_refs[MAX_STACK];
     for (u32 age = 0; age < count; ++age)
         frame_refs[age] = follow(age ? frame_refs[age - 1].at : ref.at, take_varint(at, end));
     u32 sum = checksum(1, start, at - start);
-    value_.end = ref.at + (at - start);
+    end_ = ref.at + (at - start);
 
     prepare(size / count, stack.count);
     const bool whole_frames = to && count * run == size;
@@ -126,7 +126,6 @@ bool PatchDecoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u6
         CachedFrame* cached = resolve(blobs, frame_refs[age], in_place ? to + stack.place(age) * run : nullptr);
         if (!cached) return false;
         cached->used = ++clock_;
-        value_.frames[age] = cached->frame;
         frames[stack.place(age)] = cached->bytes;
         sum = checksum(sum, bytes_of(cached->frame.hash), 4);
     }

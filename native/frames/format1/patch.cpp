@@ -1,35 +1,11 @@
-#include "codec/patches/patch.hpp"
+#include "frames/format1/patch.hpp"
 
 #include <array>
 
 #include "base/cpu.hpp"
 
-namespace stepwell {
+namespace stepwell::format1 {
 namespace {
-
-// A shorter flat run is decoded faster as ordinary operations, and is hardly larger.
-constexpr size_t MIN_FILL = 16;
-constexpr u64 EACH_BYTE = 0x0101010101010101;
-
-size_t next_difference(const u8* a, const u8* b, size_t at, size_t size) {
-    for (; at + 32 <= size; at += 32) {
-        u64 any = 0;
-        for (size_t i = 0; i < 32; i += 8) any |= load<u64>(a + at + i) ^ load<u64>(b + at + i);
-        if (any) break;
-    }
-    for (; at + 8 <= size; at += 8)
-        if (const u64 bits = load<u64>(a + at) ^ load<u64>(b + at)) return at + __builtin_ctzll(bits) / 8;
-    while (at < size && a[at] == b[at]) ++at;
-    return at;
-}
-
-// The length of the flat run at `at`, if filling it is worth an operation; otherwise 0.
-size_t fill_length(const u8* from, const u8* to, size_t at, size_t size) {
-    const u64 flat = to[at] * EACH_BYTE;
-    if (at + MIN_FILL > size || load<u64>(to + at) != flat || load<u64>(to + at + 8) != flat) return 0;
-    if (load<u64>(from + at + 8) == flat) return 0;
-    return 1 + next_difference(to + at, to + at + 1, 0, size - at - 1);
-}
 
 struct Portable {
     static void merge(u8* to, const u8* literal, unsigned mask) {
@@ -108,40 +84,6 @@ void run_vector(const u8* body, size_t literals, size_t ops, u8* frame, size_t s
 #endif
 
 }  // namespace
-
-bool Patch::make(const u8* from, const u8* to, size_t frame_size, size_t limit) {
-    u8* const first_literal = scratch(literal_bytes, limit + 32);
-    u8* const first_op = scratch(op_bytes, limit + 32);
-    u8 *literal = first_literal, *op = first_op;
-    for (size_t done = 0, at; (at = next_difference(from, to, done, frame_size)) < frame_size;) {
-        if (at - done > 255) {
-            *op++ = 0;
-            *op++ = 0;
-            literal = put_varint(literal, (at - done) << 1);
-            done = at;
-        }
-        *op++ = u8(at - done);
-        unsigned mask = 0;
-        if (const size_t count = fill_length(from, to, at, frame_size)) {
-            literal = put_varint(literal, count << 1 | 1);
-            *literal++ = to[at];
-            done = at + count;
-        } else {
-            done = std::min(at + 8, frame_size);
-            for (size_t i = at; i < done; ++i) {
-                const unsigned differs = from[i] != to[i];
-                *literal = to[i];
-                literal += differs;
-                mask |= differs << (i - at);
-            }
-        }
-        *op++ = u8(mask);
-        if (size_t(literal - first_literal + (op - first_op)) > limit) return false;
-    }
-    literals = literal - first_literal;
-    ops = (op - first_op) / 2;
-    return true;
-}
 
 void apply_patch(const u8* body, size_t literals, size_t ops, u8* frame, size_t frame_size) {
 #ifdef STEPWELL_VECTORS

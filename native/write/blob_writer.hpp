@@ -1,11 +1,13 @@
 // Places a step's records on the blob tape.
 #pragma once
 
+#include "frames/sink.hpp"
 #include "table/table_state.hpp"
 
 namespace stepwell {
 
-constexpr u64 MAX_CHUNK = 32 << 10;
+// A chunk grows to this size, or further if its records are large.
+constexpr u64 USUAL_CHUNK = 32 << 10;
 
 // A stream's reserved run of the blob tape, which keeps its frames together among other streams'.
 struct Chunk {
@@ -13,26 +15,25 @@ struct Chunk {
 };
 
 // Hands out addresses on the blob tape, and takes the bytes for them.
-class BlobWriter {
+class BlobWriter final : public RecordSink {
 public:
     // The tape must have room for `worst` bytes, the most that this step can need.
     void begin_step(const TableView& view, Chunk& chunk, u64& tip, u64 worst);
-    // Where a record of up to `size` bytes will go.
-    u64 place(u64 size);
-    // Room for the record that was just placed, which turned out to be `size` bytes.
-    u8* claim(u64 size);
+    u64 place(u64 size, bool is_linked) override;
+    // The same for a record that should lie right after the last one.
+    u64 place_beside(u64 size);
+    void write(const u8* body, size_t body_size, const u8* trailer, size_t trailer_size) override;
     Ref put(const u8* bytes, size_t size);
-    bool in_reach(u64 at) const { return at >= view_->map->blob_floor; }
+    bool in_reach(u64 at) const override { return at >= view_->map->blob_floor; }
     void flush() { buffer.flush(view_->file(), view_->tape(BLOBS)); }
 
     WriteBuffer buffer;
 
 private:
-    void advance(u64 size);
-
     const TableView* view_ = nullptr;
     Chunk* chunk_ = nullptr;
     u64 *tip_ = nullptr, spare_ = 0, placed_ = 0;
+    bool wants_chunk_ = false, went_to_chunk_ = true;
 };
 
 }  // namespace stepwell
