@@ -13,6 +13,7 @@ from benchmarks import (
     cold,
     doctor,
     million,
+    pixels,
     sampling,
     sb3_pong,
     sharded,
@@ -20,10 +21,14 @@ from benchmarks import (
     vector_env,
     windows,
 )
+from benchmarks.measure import keep_freed_pages
 
 SECTIONS = {
     "sizes": sizes.run,
-    "pixels": sampling.pixels,
+    "scene-sizes": sizes.all_scenes,
+    "games": pixels.games,
+    "past-ram": pixels.games_past_ram,
+    "scenes": pixels.all_scenes,
     "million": million.run,
     "cold": cold.run,
     "vectors": sampling.vectors,
@@ -31,8 +36,10 @@ SECTIONS = {
     "priorities": windows.priorities,
     "sequences": windows.sequences,
     "adding": adding.single,
+    "camera": adding.camera,
     "spellings": adding.spellings,
     "batches": adding.batched,
+    "widths": adding.wide_batches,
     "processes": adding.processes,
     "checkpoints": checkpoints.flushes,
     "reopening": checkpoints.reopening,
@@ -51,6 +58,7 @@ if unknown := set(names) - SECTIONS.keys():
 logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 if len(names) == 1:
+    keep_freed_pages()
     before = psutil.cpu_times()
     rows = list(SECTIONS[names[0]]())
     after = psutil.cpu_times()

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cpprb
+import torch
 
 import stepwell
-from benchmarks import data
+from benchmarks import data, scenes
 from benchmarks.buffers import Buffer, Cpprb, StableBaselines, Stepwell, everyone
-from benchmarks.measure import Row, in_turns, means, scratch, timed
+from benchmarks.measure import Row, in_turns, means, on_one_core, scratch, show, timed
 
 
 def _adder(add: Callable[[Any], Any], steps: Sequence[Any]) -> Callable[[], Any]:
@@ -51,6 +52,19 @@ def single() -> Iterator[Row]:
     yield Row("Add one step, vectors, at a million steps", times[10**6], "ours, 100,000", times[10**5], 1 / 1.5)
 
 
+def camera() -> Iterator[Row]:
+    """A camera has just delivered each frame, so each is copied before its turn."""
+    for layout, recording in scenes.recordings("box"):
+        seconds = []
+        for _ in range(5):
+            with scratch() as folder, stepwell.open(folder) as store, on_one_core():
+                add = store.table("replay").add
+                steps = ({"obs": frame.copy(), "action": 0} for frame in recording.frames)
+                seconds.append(statistics.mean(timed(functools.partial(add, step)) for step in steps))
+        work = f"Add a camera frame, {layout}, on one core"
+        yield Row(work, statistics.median(seconds), "1 GB/s", recording.frames[0].nbytes / 1e9, 1)
+
+
 def spellings() -> Iterator[Row]:
     """Every step has one more field, whose value changes each time."""
     extras: dict[str, Callable[[int], data.Step]] = {
@@ -84,6 +98,43 @@ def batched() -> Iterator[Row]:
             }
             with ours.store:
                 yield Row.against_best(f"`add_batch`, {streams:,} streams", in_turns(adders, calls // 16 - 1), 1 / 2)
+
+
+def _torch_ring(example: data.Step, length: int) -> Callable[[data.Step], None]:
+    """As the trainers of batched simulators keep their steps."""
+    ring = {name: torch.from_numpy(column).repeat(length, *[1] * column.ndim) for name, column in example.items()}
+    turns = itertools.cycle(range(length))
+
+    def add(batch: data.Step) -> None:
+        turn = next(turns)
+        for name, column in batch.items():
+            ring[name][turn].copy_(torch.from_numpy(column))
+
+    return add
+
+
+def _wide_batches(width: int) -> dict[str, float]:
+    steps = data.vectors(8, 4096, width)
+    steps["truncated"][-1] = True
+    batches = [data.rows(steps, index) for index in range(8)]
+    with scratch() as folder, stepwell.open(folder / "store") as store, (folder / "file").open("wb", 0) as file:
+        adders = {
+            "Stepwell": store.table("replay").add_batch,
+            "a file": lambda batch: [file.write(column) for column in batch.values()],
+            "a torch ring": _torch_ring(batches[0], 64),
+        }
+        times = in_turns({name: _adder(add, batches) for name, add in adders.items()}, repeats=7)
+    print(f"  {width} floats: " + ", ".join(f"{name} {show(time, 's')}" for name, time in times.items()), flush=True)
+    return times
+
+
+def wide_batches() -> Iterator[Row]:
+    results = {width: _wide_batches(width) for width in (48, 63, 64, 100, 235, 256, 512, 1024)}
+    worst = max(results, key=lambda width: results[width]["Stepwell"] / results[width]["a file"])
+    for width, what in (48, "48 floats"), (235, "235 floats"), (worst, f"the worst width, {worst:,} floats"):
+        times = results[width]
+        against = f"a file; a torch ring takes {show(times['a torch ring'], 's')}"
+        yield Row(f"`add_batch`, 4,096 streams, {what}", times["Stepwell"], against, times["a file"], 1 / 1.5)
 
 
 def _write(buffer: Buffer, steps: list[Any], start: Any) -> None:

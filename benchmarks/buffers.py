@@ -58,6 +58,14 @@ class Stepwell(Buffer):
         self.buffer.extend(steps)
 
 
+def ten_times_ram(path: Path, chunks: list[Step], ram: int = 64_000_000) -> Stepwell:
+    buffer = Stepwell(path, None, ram=ram)
+    while buffer.store.usage().disk_bytes < 10 * ram:
+        buffer.fill(chunks)
+    buffer.store.flush()
+    return buffer
+
+
 class NumPyRing(Buffer):
     """Holds each frame once, and stacks them by fancy indexing. It has the recording, so there is nothing to add."""
 
@@ -89,10 +97,15 @@ class StableBaselines(Buffer):
 
 
 class Cpprb(Buffer):
-    """`shared` turns on `next_of` and, for frames, `stack_compress`, which wants the stack on the last axis."""
+    """`shared` turns on `next_of` and, if frames are `stacked` on the first axis, `stack_compress`.
 
-    def __init__(self, example: Step, capacity: int, shared: bool = False, kind: Any = cpprb.ReplayBuffer) -> None:
-        self._shared, self._stacked = shared, shared and example["obs"].ndim == 4
+    That wants the stack on the last axis.
+    """
+
+    def __init__(
+        self, example: Step, capacity: int, shared: bool = False, stacked: bool = True, kind: Any = cpprb.ReplayBuffer
+    ) -> None:
+        self._shared, self._stacked = shared, shared and stacked and example["obs"].ndim >= 4
         step = self.native(rows(example, slice(1)))
         spec = {name: {"shape": np.shape(value) or 1, "dtype": value.dtype} for name, value in step.items()}
         options = {"next_of": "obs"} | ({"stack_compress": "obs"} if self._stacked else {}) if shared else {}
@@ -151,7 +164,7 @@ def _sheeprl_buffers() -> types.ModuleType:
 
 
 @contextlib.contextmanager
-def everyone(folder: Path, example: Step, capacity: int) -> Any:
+def everyone(folder: Path, example: Step, capacity: int, stacked: bool = True) -> Any:
     """Empty buffers of every library, by name."""
     ours = Stepwell(folder / "stepwell", capacity)
     with ours.store:
@@ -159,7 +172,7 @@ def everyone(folder: Path, example: Step, capacity: int) -> Any:
             "Stepwell": ours,
             "SB3": StableBaselines(example, capacity),
             "cpprb": Cpprb(example, capacity),
-            "cpprb, deduplicated": Cpprb(example, capacity, shared=True),
+            "cpprb, deduplicated": Cpprb(example, capacity, shared=True, stacked=stacked),
             "TorchRL": TorchRL(capacity),
             "TorchRL, memmap": TorchRL(capacity, folder / "torchrl"),
             "SheepRL": SheepRL(capacity),

@@ -61,4 +61,4 @@ def run() -> Iterator[Row]:
             turns = [(_ours(folder / game), _memmap(folder / "arrays", random)) for _ in range(7)]
             ours, theirs = map(statistics.median, zip(*turns, strict=True))
             results.append({"Stepwell": ours, "`np.memmap`": theirs})
-    yield Row.against_best("Sample 256, pixels, cold cache", means(results), 25)
+    yield Row.against_best("Sample 256, five games, cold cache", means(results), 40)

@@ -27,6 +27,11 @@ class Recording:
     def __len__(self) -> int:
         return len(self.stacks)
 
+    @property
+    def is_stacked_first(self) -> bool:
+        """Whether an observation's first axis counts its frames."""
+        return self.arrange is np.asarray
+
     def rows(self, index: Any) -> Step:
         small = {name: getattr(self, name)[index] for name in ("action", "reward", "terminated", "truncated")}
         obs, next_obs = (self.arrange(self.frames[self.stacks[index, part]]) for part in (slice(-1), slice(1, None)))
@@ -86,10 +91,10 @@ def noise(steps: int) -> Recording:
     return Recording(frames, stacks, index % 6, np.zeros(steps, np.float32), index % 1000 == 999, index < 0)
 
 
-def vectors(steps: int, streams: int = 0) -> Step:
-    """17 floats of observation and 6 of action, in episodes of 1,000 steps, as `[steps, (streams,) ...]`."""
+def vectors(steps: int, streams: int = 0, width: int = 17) -> Step:
+    """`width` floats of observation and 6 of action, in episodes of 1,000 steps, as `[steps, (streams,) ...]`."""
     random, shape = np.random.default_rng(0), (steps, streams) if streams else (steps,)
-    obs, next_obs = random.standard_normal((2, *shape, 17), np.float32)
+    obs, next_obs = random.standard_normal((2, *shape, width), np.float32)
     truncated = np.zeros(shape, bool)
     truncated[999::1000] = True
     obs[1:][~truncated[:-1]] = next_obs[:-1][~truncated[:-1]]

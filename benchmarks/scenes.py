@@ -166,6 +166,13 @@ def _unstacked(stacks: np.ndarray) -> np.ndarray:
 LAYOUTS = {"(9, H, W)": _joined_first, "(3, H, W, 3)": np.asarray, "(H, W, 9)": _joined_last}
 
 
+def recordings(name: str) -> Iterator[tuple[str, Recording]]:
+    """The scene in each layout. One that isn't stacked has its channels first, and last."""
+    for layout in list(LAYOUTS)[: 3 if SCENES[name].stacked_by > 1 else 2]:
+        made = recording(name, layout)
+        yield str(made.rows(slice(1))["obs"].shape[1:]), made
+
+
 def recording(name: str, layout: str) -> Recording:
     """The scene's transitions. An episode's first stack repeats its first frame."""
     (frames, firsts), count = shoot(name), SCENES[name].stacked_by

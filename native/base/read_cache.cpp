@@ -2,41 +2,80 @@
 
 namespace stepwell {
 
-// What an entry costs beside its bytes, with room for one key whose entry has been evicted.
-constexpr size_t ENTRY_BYTES = 384;
+ReadCache::~ReadCache() {
+    set_limit(0);
+    delete[] slots_.load();
+}
 
-bool ReadCache::copy(const Key& key, size_t offset, size_t size, u8* to) {
-    std::unique_lock lock(mutex_);
-    const auto found = entries_.find(key);
-    const auto entry = found == entries_.end() ? nullptr : found->second.lock();
-    lock.unlock();
-    if (entry) std::memcpy(to, entry->bytes.data() + offset, size);
-    return bool(entry);
+size_t ReadCache::first_slot(const Key& key) const {
+    const u64 mixed = (key.address + key.hash + (key.table << 40)) * 0x9E3779B97F4A7C15 >> 32;
+    return (mixed * (slot_count() / WAYS) >> 32) * WAYS;
+}
+
+const u8* ReadCache::find(const Key& key) const {
+    const Slot* const slots = slots_.load(std::memory_order_acquire);
+    if (!slots) return nullptr;
+    for (const Slot *slot = slots + first_slot(key), *end = slot + WAYS; slot < end; ++slot)
+        if (Entry* const entry = slot->load(); entry && entry->key == key) return entry->bytes();
+    return nullptr;
 }
 
 void ReadCache::keep(const Key& key, const u8* bytes) {
-    const std::lock_guard lock(mutex_);
+    const size_t cost = Entry::cost(key);
     // Entries so large that only a few fit would be evicted before their next use.
-    if (key.size + ENTRY_BYTES > cache_.limit / 4 || !entries_[key].expired()) return;
-    const auto entry = std::make_shared<Entry>();
-    entry->bytes.assign(bytes, bytes + key.size);
-    entry->size = key.size + ENTRY_BYTES;
-    entries_[key] = entry;
-    cache_.keep(entry);
-    if (entries_.size() <= 2 * cache_.count()) return;
-    for (auto at = entries_.begin(); at != entries_.end();) at = at->second.expired() ? entries_.erase(at) : std::next(at);
+    if (cost > limit() / 4) return;
+    const std::lock_guard lock(mutex_);
+    if (find(key)) return;
+    // What is evicted takes room until the visit is over, so a little is always kept free.
+    evict_down_to(limit() - std::min(limit(), limit() / 16 + cost));
+    if (used_ + cost > limit()) return;
+    if (!slots_) slots_ = new Slot[slot_count()]();
+    Slot* const ways = slots_ + first_slot(key);
+    Slot* slot = std::find(ways, ways + WAYS, nullptr);
+    if (slot == ways + WAYS) evict(*(slot = ways + hand_++ % WAYS));
+    Entry* const entry = new (operator new(sizeof(Entry) + key.size)) Entry{key};
+    std::memcpy(entry->bytes(), bytes, key.size);
+    used_ += cost;
+    *slot = entry;
+}
+
+void ReadCache::evict(Slot& slot) {
+    if (!slot) return;
+    evicted_.push_back(slot);
+    evicted_bytes_ += Entry::cost(slot.exchange(nullptr)->key);
+}
+
+// Slots are chosen by a hash, so going through them in order evicts at random.
+void ReadCache::evict_down_to(size_t bytes) {
+    while (used_ - evicted_bytes_ > bytes) evict(slots_[hand_++ % slot_count()]);
+}
+
+void ReadCache::free_evicted() {
+    if (visitors_) return;
+    for (Entry* entry : evicted_) operator delete(entry);
+    evicted_.clear();
+    used_ -= evicted_bytes_.exchange(0);
+}
+
+void ReadCache::leave() {
+    if (--visitors_ || !evicted_bytes_) return;
+    const std::lock_guard lock(mutex_);
+    free_evicted();
 }
 
 void ReadCache::set_limit(size_t limit) {
     const std::lock_guard lock(mutex_);
-    limit_ = cache_.limit = limit;
-    cache_.make_room(0);
-    if (!cache_.count()) entries_.clear();
+    limit_ = std::min(limit, most_);
+    evict_down_to(limit_);
+    free_evicted();
 }
 
-size_t ReadCache::used() {
-    const std::lock_guard lock(mutex_);
-    return cache_.used;
+std::unique_ptr<ReadCache> ReadCache::after_fork() {
+    visitors_ = 0;
+    if (std::unique_lock(mutex_, std::try_to_lock)) return nullptr;
+    auto fresh = std::make_unique<ReadCache>(most_);
+    fresh->set_limit(limit());
+    return fresh;
 }
 
 }  // namespace stepwell

@@ -1,7 +1,5 @@
 #include "frames/chains.hpp"
 
-#include <cstdlib>
-
 namespace stepwell {
 namespace {
 
@@ -11,13 +9,14 @@ constexpr float COPYING = 0.2f;
 // Space comes before speed until frames are this many times smaller than raw, in chains of up to that length.
 constexpr float LEAST_RATIO = 2.7f;
 constexpr u32 LONGEST_FOR_SPACE = 6;
+// One per cent of a read's time counts as much as this many of the space.
+constexpr float TIME_WEIGHT = 2;
 
 }  // namespace
 
 // A longer chain spreads its key over more frames, and makes a read decode more that it doesn't want. It grows for as
-// long as it saves a larger share of the space than it adds to the time.
+// long as the space that it saves is worth the time that it adds.
 u32 best_chain_length(const TypicalCost& key, const TypicalCost& delta, size_t frame_size, u32 stack_count) {
-    static const float MU = getenv("MU") ? atof(getenv("MU")) : 2.f;
     const float copying = COPYING * 2 * float(stack_count * frame_size);
     const auto bytes = [&](u32 length) { return delta.bytes + (key.bytes - delta.bytes) / float(length); };
     const auto work = [&](u32 length) {
@@ -29,7 +28,7 @@ u32 best_chain_length(const TypicalCost& key, const TypicalCost& delta, size_t f
         const float saved = (bytes(length) - bytes(length + 1)) / (bytes(length) + ROW_BYTES);
         const bool needs_space = bytes(length) * LEAST_RATIO > float(frame_size) && length < LONGEST_FOR_SPACE;
         const float added = needs_space ? 0.01f : work(length + 1) / work(length) - 1;
-        if (saved <= MU * std::max(0.f, added)) break;
+        if (saved <= TIME_WEIGHT * std::max(0.f, added)) break;
     }
     return length;
 }

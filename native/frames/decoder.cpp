@@ -110,7 +110,7 @@ u8* FrameDecoder::place_for(size_t index, const Value& value) const {
 
 bool FrameDecoder::read_base(const BaseRef& base, u8* to) {
     const ReadCache::Key key{table_, base.end, base.hash, u32(frame_size_)};
-    if (to && bases_ && bases_->copy(key, 0, frame_size_, to)) return true;
+    if (const u8* const cached = to && bases_ ? bases_->find(key) : nullptr) return std::memcpy(to, cached, frame_size_);
     const auto record = read_trailer(base.end, base.end - base.size, base.end);
     const u8* const body = record ? read_body(*record, base.end) : nullptr;
     if (!body) return false;
@@ -142,7 +142,7 @@ void FrameDecoder::check(const Value& value) const {
 
 bool FrameDecoder::run_plan() {
     const bool has_whole_frames = stack_.has_whole_frames(size_);
-    writes_in_place_ = has_whole_frames && !(bypass_caches && frame_size_ <= CORE_CACHE);
+    writes_in_place_ = has_whole_frames && !(bypass_caches && frame_size_ <= CORE_CACHE && (stack_.count > 1 || !getenv("DIRECT")));
     if (!writes_in_place_) {
         u8* const start = scratch(working_bytes_, (has_whole_frames ? frame_size_ : size_) + 64);
         working_ = start + -reinterpret_cast<uintptr_t>(start) % 64;

@@ -26,7 +26,7 @@ struct Wanted {
 
 class FrameDecoder {
 public:
-    // `table` tells its bases from other tables' in the cache, which may be null.
+    // `table` tells its bases from other tables' in the cache, which may be null, and must be visited while it decodes.
     void bind(Cursor& blobs, ReadCache* bases, u64 table);
 
     // Values of one field, in the order of their stream. Returns false if some bytes are cold, and throws if they are

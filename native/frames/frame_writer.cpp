@@ -9,6 +9,8 @@ constexpr u16 LONGEST_WAIT = 127;
 // A reader is unlikely to have a larger base at hand, and must decode it too.
 constexpr size_t CACHED_BASE = 128 << 10;
 constexpr size_t MAX_BASES = 16;
+// A base is replaced once its keys have cost this many new ones. More hardly saves space, and fewer crowd the cache.
+constexpr float MAX_DEBT = 6;
 
 // How many of some evenly spread words differ.
 size_t rough_distance(const u8* a, const u8* b, size_t size) {
@@ -54,7 +56,6 @@ bool FrameWriter::write_delta(const u8* bytes, const u8* previous) {
 }
 
 bool FrameWriter::write_from_base(const u8* bytes) {
-    static const float DEBT = getenv("DEBT") ? atof(getenv("DEBT")) : 3;
     if (!table_.base_trial.take_turn()) return false;
     const std::shared_ptr<Base> base = nearest_base(bytes);
     if (!base) return false;
@@ -68,7 +69,7 @@ bool FrameWriter::write_from_base(const u8* bytes) {
     table_.base_trial.succeeded();
     base->debt += encoded->cost.bytes - std::min(encoded->cost.bytes, size_t(table_.delta_cost.bytes));
     // Beside its bytes on disk, a base costs readers room in their cache.
-    if (float(base->debt) > DEBT * (table_.alone_cost.bytes + float(size_) / 2)) {
+    if (float(base->debt) > MAX_DEBT * (table_.alone_cost.bytes + float(size_) / 2)) {
         base->debt = 0;
         return false;
     }

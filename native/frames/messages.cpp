@@ -40,8 +40,9 @@ void FramePacker::unpack(const u8* records, size_t size, const u8* refs, const i
     ReadBudget endless;
     Cursor cursor;
     cursor.bind(records, size, endless);
-    ReadCache bases;
+    ReadCache bases(BASE_CACHE);
     bases.set_limit(BASE_CACHE);
+    const ReadCache::Visit visit(bases);
     FrameDecoder decoder;
     decoder.bind(cursor, &bases, /*table=*/0);
     decoder.decode(field_, wanted.data(), count);

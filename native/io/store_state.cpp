@@ -8,6 +8,7 @@ StoreState::StoreState(std::string path, StoreFiles files, u64 mapped, bool mapp
     : path(std::move(path)),
       readonly(readonly),
       data(files.data, mapped, mapped_writes, readonly),
+      read_cache(std::make_unique<ReadCache>(mapped)),
       heads_(files.heads, (files.heads < 0 ? 1 : MAX_TABLES + 1) * sizeof(Head),
              PROT_READ | (readonly ? 0 : PROT_WRITE), files.heads < 0 ? MAP_PRIVATE | MAP_ANON : MAP_SHARED),
       own_heads_(-1, readonly ? MAX_TABLES * sizeof(Head) : 0, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON),

@@ -38,7 +38,7 @@ public:
     const std::string path;
     const bool readonly;
     DataFile data;
-    std::unique_ptr<ReadCache> read_cache = std::make_unique<ReadCache>();
+    std::unique_ptr<ReadCache> read_cache;
 
 private:
     // What a followed head was when its copy was made.

@@ -75,6 +75,14 @@ struct BorrowedHelpers {
     size_t count = 0;
 };
 
+// Keeps a store's files open, and its cache's entries alive.
+struct Reading {
+    explicit Reading(Session& session) : call(session), visit(*session.store->read_cache) {}
+
+    Call call;
+    ReadCache::Visit visit;
+};
+
 // It needs no GIL to go back, so that the next thread needn't wait for that.
 struct BorrowedGatherer {
     ~BorrowedGatherer() { pool.give(std::move(gatherer)); }
@@ -89,8 +97,8 @@ void run_gatherers(const std::vector<Session*>& sessions, const std::vector<Sour
                    std::atomic<double>& nanoseconds) {
     const double steps = double(request.before + request.length), each = nanoseconds * steps;
     BorrowedHelpers helpers(*sessions[0], thread_count(*sessions[0], request.count, each * double(request.count)) - 1);
-    std::list<Call> calls;
-    for (Session* session : sessions) calls.emplace_back(*session);
+    std::list<Reading> readings;
+    for (Session* session : sessions) readings.emplace_back(*session);
     GathererPool& pool = *sessions[0]->gatherers;
     auto idle = pool.take(/*wait=*/false);
     // Even a small batch may have to wait for the disk.

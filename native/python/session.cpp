@@ -143,10 +143,9 @@ bool after_fork(Session& session) {
     session.gatherers = std::make_unique<GathererPool>();
     session.gatherers->set_limit(gatherers);
     store.data.after_fork();
-    if (store.read_cache->is_in_use()) {
-        const size_t limit = store.read_cache.release()->limit();
-        store.read_cache = std::make_unique<ReadCache>();
-        store.read_cache->set_limit(limit);
+    if (auto fresh = store.read_cache->after_fork()) {
+        static_cast<void>(store.read_cache.release());
+        store.read_cache = std::move(fresh);
     }
     if (torn) {
         static_cast<void>(session.appender.release());

@@ -21,6 +21,12 @@ char type_of(const char* format) {
     // clang-format on
 }
 
+bool is_bfloat16_array(nb::handle value) {
+    if (std::strcmp(Py_TYPE(value.ptr())->tp_name, "numpy.ndarray")) return false;
+    const nb::object dtype = value.attr("dtype");
+    return nb::type_name(dtype.attr("type")).equal(nb::str("ml_dtypes.bfloat16")) && nb::cast<bool>(dtype.attr("isnative"));
+}
+
 bool put_float(const Field& field, double value, bool exact, u8* to) {
     if (field.item == 8) {
         store(to, value);
@@ -43,7 +49,7 @@ bool put_number(const Field& field, nb::handle number, u8* to) {
     if (PyFloat_Check(object)) return field.type == 'f' && put_float(field, PyFloat_AS_DOUBLE(object), false, to);
     int overflow;
     const i64 value = PyLong_AsLongLongAndOverflow(object, &overflow);
-    if (overflow || field.type == 'c') return false;
+    if (overflow || field.type == 'c' || field.type == 'E') return false;
     if (field.type == 'f')
         return value > -(i64(1) << 53) && value < i64(1) << 53 && put_float(field, double(value), true, to);
     store(to, value);
@@ -55,6 +61,8 @@ bool acquire_array(const Field& field, nb::handle value, Buffer& buffer) {
     if (PyBytes_Check(value.ptr()) || PyByteArray_Check(value.ptr())) return false;
     // A masked array's buffer leaves out its mask. NumPy's own types aren't on the heap, so they skip the lookup.
     if (PyType_HasFeature(Py_TYPE(value.ptr()), Py_TPFLAGS_HEAPTYPE) && nb::hasattr(value.type(), "mask")) return false;
+    // No struct format stands for bfloat16.
+    if (field.type == 'E') return is_bfloat16_array(value) && buffer.acquire(value, PyBUF_STRIDED_RO);
     if (!buffer.acquire(value, PyBUF_RECORDS_RO)) return false;
     const Py_buffer& view = buffer.view;
     return size_t(view.itemsize) == field.item && type_of(view.format) == field.type && (view.strides || !view.ndim);

@@ -24,8 +24,8 @@ std::optional<u64> Reader::locator_bits(u64 id) {
     // The salt changes whenever ids are given out again.
     const ReadCache::Key key{view_->table->serial, ~page, view_->map->seed((page + 1) * PAGE_IDS - 1), PAGE_BYTES};
     const bool may_wait = budget.next_may_wait();
+    if (const u8* const cached = cache.find(key)) return load_little<Locator::SIZE>(cached + offset);
     u8 bytes[PAGE_BYTES];
-    if (cache.copy(key, offset, Locator::SIZE, bytes + offset)) return load_little<Locator::SIZE>(bytes + offset);
     if (!view_->tape(LOCATORS).read(view_->file(), page * PAGE_BYTES, PAGE_BYTES, bytes, may_wait)) return {};
     cache.keep(key, bytes);
     return load_little<Locator::SIZE>(bytes + offset);

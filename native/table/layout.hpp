@@ -51,7 +51,7 @@ struct Field {
     Kind kind;
     size_t size;    // in bytes; 0 if ragged
     size_t offset;  // in the row, the carried block or the version
-    char type;      // NumPy's kind: b, i, u, f or c; or U for str, and S for bytes
+    char type;      // NumPy's kind: b, i, u, f or c; or E for bfloat16, U for str, and S for bytes
     size_t item;
     std::vector<i64> shape;
     std::vector<Stack> stacks;  // if it is framed: the layouts to try, best first
@@ -82,6 +82,7 @@ struct Layout {
 };
 
 inline double Field::number(const u8* bytes) const {
+    if (type == 'E') return load<float>(bytes_of(u32(load<u16>(bytes)) << 16));
     if (type == 'f' && item == 2) {
         const u32 half = load<u16>(bytes), exponent = half >> 10 & 31, fraction = half & 1023;
         const double size = exponent == 31 ? (fraction ? __builtin_nan("") : __builtin_inf())

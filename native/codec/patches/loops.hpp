@@ -49,11 +49,10 @@ std::optional<Cost> encode(const Encoding& job) {
     const size_t size = job.image.size;
     TwoStreams out(job);
     OperationWriter operations{out};
-    out.up = put_varint(out.up, job.image.row_bytes());
     for (size_t last = 0, done = 0, at; (at = next_difference(job.parent, job.frame, done, size)) < size;) {
         at = std::min(at, size - 8);
-        for (size_t far; at - last > 255; last += far << FAR_SHIFT) {
-            operations.put(far = std::min<size_t>(255, (at - last) >> FAR_SHIFT), {FAR, 0});
+        for (size_t far; at - last > 255; last += far * FAR_UNIT) {
+            operations.put(far = std::min<size_t>(255, (at - last) / FAR_UNIT), {FAR, 0});
             if (!out.fits()) return {};
         }
         // The frame's last operation can overlap the one before, whose bytes KEEP then keeps: they are right too.
@@ -67,31 +66,58 @@ std::optional<Cost> encode(const Encoding& job) {
         last = at;
         done = at + 8;
     }
+    u8 header[20];
+    const size_t header_size = put_varint(put_varint(header, job.image.row_bytes()), operations.count) - header;
+    std::memmove(job.body + header_size, job.body, out.up - job.body);
+    std::memcpy(job.body, header, header_size);
+    out.up += header_size;
     if (!out.fits()) return {};
     return Cost{out.join(), 40 + 6 * operations.count};
+}
+
+inline void apply(u8* to, const u8* source, const u8* literal, unsigned mask, const SourceFacts& facts) {
+    pick_eight(to, source, literal, bytes_of(PICKS[facts.first_pick + mask]));
 }
 
 void decode(const Decoding& job) {
     const u8 *literal = job.body, *operation = job.end, *const end = job.end;
     const size_t row = take_varint(literal, end), last_place = job.size - 8;
-    const size_t behind[] = {0, 8, row, 0};
+    size_t left = take_varint(literal, end), at = 0;
+    const size_t operation_bytes = 2 * left + (left + OPS_IN_GROUP - 1) / OPS_IN_GROUP;
+    if (left > job.size || operation_bytes > size_t(end - literal)) damaged("a patch runs out of bytes");
+    const SourceFacts facts[] = {{1, 0, 0}, {1, 8, 256}, {1, row, 0}, {FAR_UNIT, 0, 0}};
+    const size_t first_free_place = std::max<size_t>(row, 8);
     u8* const frame = job.frame;
-    size_t at = 0;
-    while (literal < operation) {
-        unsigned sources = *--operation;
-        for (size_t left = OPS_IN_GROUP; left && operation - literal >= 2; --left, sources >>= 2) {
-            operation -= 2;
-            const unsigned source = sources & 3, mask = operation[0];
-            at += size_t(operation[1]) << (source == FAR ? FAR_SHIFT : 0);
-            if (at > last_place || at < behind[source]) damaged("a patch runs past its frame");
-            const u8* const picks = bytes_of(PICKS[mask + (source == LEFT ? 256 : 0)]);
-            if (__builtin_expect(end - literal >= 8, 1)) {
-                pick_eight(frame + at, frame + at - behind[source], literal, picks);
-            } else {
-                u8 padded[8] = {};
-                copy_small(padded, literal, end - literal);
-                pick_eight(frame + at, frame + at - behind[source], padded, picks);
+
+    for (size_t count; left; left -= count, operation -= 1 + 2 * count) {
+        count = std::min(left, OPS_IN_GROUP);
+        const unsigned sources = operation[-1];
+        // Away from all edges, one check does for a whole group.
+        if (count == OPS_IN_GROUP && end - literal >= ptrdiff_t(8 * OPS_IN_GROUP)) {
+            size_t places[OPS_IN_GROUP], place = at;
+            for (size_t i = 0; i < OPS_IN_GROUP; ++i)
+                places[i] = place += operation[-2 - 2 * i] * facts[sources >> 2 * i & 3].skip_unit;
+            if (places[0] >= first_free_place && place <= last_place) {
+                for (size_t i = 0; i < OPS_IN_GROUP; ++i) {
+                    const SourceFacts& source = facts[sources >> 2 * i & 3];
+                    const unsigned mask = operation[-3 - 2 * i];
+                    apply(frame + places[i], frame + places[i] - source.behind, literal, mask, source);
+                    literal += __builtin_popcount(mask);
+                }
+                at = place;
+                continue;
             }
+        }
+        for (size_t i = 0; i < count; ++i) {
+            const SourceFacts& source = facts[sources >> 2 * i & 3];
+            const unsigned mask = operation[-3 - 2 * i];
+            at += operation[-2 - 2 * i] * source.skip_unit;
+            if (at > last_place || at < source.behind) damaged("a patch runs past its frame");
+            if (end - literal < __builtin_popcount(mask)) damaged("a patch runs out of bytes");
+            u8 padded[8] = {};
+            const bool is_near_end = end - literal < 8;
+            if (is_near_end) copy_small(padded, literal, end - literal);
+            apply(frame + at, frame + at - source.behind, is_near_end ? padded : literal, mask, source);
             literal += __builtin_popcount(mask);
         }
     }

@@ -7,9 +7,14 @@ namespace {
 
 // Where an operation takes those of its eight bytes that are no literals from.
 enum Source : unsigned { KEEP, LEFT, ABOVE, FAR };
-// FAR is KEEP with a skip that counts in units of 2 ** FAR_SHIFT bytes.
-constexpr unsigned FAR_SHIFT = 5;
+// FAR is KEEP with a skip that counts in larger units.
+constexpr size_t FAR_UNIT = 32;
+// The operations whose sources share a byte.
 constexpr size_t OPS_IN_GROUP = 4;
+
+struct SourceFacts {
+    size_t skip_unit, behind, first_pick;
+};
 
 // For each mask, where each byte comes from: 0 to 7 are the source's bytes, and 8 to 15 the next literals.
 // The second half is for LEFT, which repeats the last of the eight bytes before.

@@ -175,6 +175,7 @@ void decode(const Decoding& job, const Image& image) {
         for (size_t at = 0; at < job.size; at += area * step_of(PIXELS))
             std::memset(job.frame + at, 0, std::min(area, has_above + BLOCK_PIXELS) * step_of(PIXELS));
     const u64 forbidden = job.has_parent ? 0 : LONG_SKIP << SKIP_SHIFT;
+    const size_t body_size = end - data;
     size_t pixel = 0;
     for (; controls - data >= CONTROL; pixel += BLOCK_PIXELS) {
         controls -= CONTROL;
@@ -198,6 +199,10 @@ void decode(const Decoding& job, const Image& image) {
             data += taken;
         }
         u8* const to = picture + pixel * step_of(PIXELS);
+        // The next record of a read most likely follows this one. Both it and the frame may be far from the cache.
+        __builtin_prefetch(data + body_size);
+        for (size_t line = 0; line < BLOCK_PIXELS * PLANES; line += PIXELS == RGB_PLANES ? BLOCK_PIXELS : 64)
+            __builtin_prefetch(to + WRITE_AHEAD + (PIXELS == RGB_PLANES ? line / BLOCK_PIXELS * area : line), /*write=*/1);
         const u8* const from = to - (row & -size_t(from_above));
         if (__builtin_expect(pixel + BLOCK_PIXELS <= area, 1))
             Residuals<PIXELS>::applied(planes, Block<PIXELS>::load(from, area)).store(to, area);

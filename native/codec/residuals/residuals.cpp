@@ -15,6 +15,9 @@ constexpr unsigned width_of(unsigned code) { return code == 7 ? 8 : code; }
 constexpr unsigned FROM_ABOVE = 1, SKIP_SHIFT = 1, LONG_SKIP = 7, CODES_SHIFT = 4;
 constexpr size_t control_size(size_t planes) { return (CODES_SHIFT + 12 * planes + 7) / 8; }
 
+// Bytes by which the decoder fetches its frame ahead of writing to it.
+constexpr size_t WRITE_AHEAD = 1024;
+
 // How to unpack two groups into 16 bytes.
 struct alignas(64) Unpacking {
     u8 windows[16];     // for each two values, the bytes that hold them

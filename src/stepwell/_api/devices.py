@@ -9,6 +9,7 @@ import numpy as np
 
 from stepwell._errors import UsageError
 from stepwell._read.batch import Batch, mapped, meet_frameworks
+from stepwell._schema import bfloat16
 
 _CAPTURE_MODE_THREAD_LOCAL = 1
 
@@ -103,4 +104,4 @@ def _map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: _map_tensors(part, change) for key, part in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_map_tensors(part, change) for part in value)
-    return change(torch.as_tensor(value)) if isinstance(value, np.ndarray | torch.Tensor) else value
+    return change(bfloat16.to_torch(value)) if isinstance(value, np.ndarray | torch.Tensor) else value

@@ -10,7 +10,7 @@ import numpy as np
 from stepwell import _native
 from stepwell._engine import kinds
 from stepwell._engine.kinds import Kind, Stored
-from stepwell._schema import names, schema
+from stepwell._schema import bfloat16, names, schema
 from stepwell._schema.field import Field, fixed_size, item_size
 
 ROW_HEADER = 24
@@ -130,7 +130,7 @@ class Layout:
             (
                 int(self._kinds[name]),
                 self._offsets[name],
-                np.dtype(field.dtype).kind,
+                "E" if bfloat16.is_it(field.dtype) else np.dtype(field.dtype).kind,
                 item_size(field),
                 [length or 0 for length in field.shape],
             )

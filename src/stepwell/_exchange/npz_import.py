@@ -18,7 +18,7 @@ from stepwell._api.store import Store
 from stepwell._errors import StepwellError, UsageError, os_errors, warn
 from stepwell._exchange import exporting, importing, npy, npz_keys
 from stepwell._exchange.jumps import JumpFinder
-from stepwell._schema import arguments, convert, names, schema
+from stepwell._schema import arguments, bfloat16, convert, names, schema
 from stepwell._schema.field import MAX_STEP_BYTES, Field, is_ragged, is_text
 from stepwell._tables.copying import FINISHES_EPISODE, Places, StepWriter
 
@@ -113,12 +113,18 @@ class NpzFile:
 
     def _read(self, name: str, count: int) -> Any:
         field, rows = self._fields[name], self._columns[name]
+
+        def read(count: int) -> convert.Array:
+            """An `.npy` file can say only that a bfloat16 has two bytes."""
+            array = rows.read(count)
+            return array.view(field.dtype) if bfloat16.is_it(field.dtype) and array.dtype == "V2" else array
+
         if name not in self._lengths:
-            return rows.read(count).tolist() if is_text(field) else rows.read(count)
+            return read(count).tolist() if is_text(field) else read(count)
         lengths = self._lengths[name].read(count).tolist()
         if min(lengths) < 0 or max(lengths) * rows.size > MAX_STEP_BYTES * rows.shape[0]:
             raise ValueError(f"the lengths of {rows.key!r} are out of range")
-        values = np.split(rows.read(sum(lengths)), np.cumsum(lengths[:-1], dtype=np.int64))
+        values = np.split(read(sum(lengths)), np.cumsum(lengths[:-1], dtype=np.int64))
         return [convert.from_bytes(bytearray(value), field) for value in values] if is_text(field) else values
 
     def _describe_ours(self, arrays: dict[str, npy.Rows]) -> list[npy.Rows]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from stepwell._errors import FieldError, UsageError
 from stepwell._read.frameworks import ATTRIBUTES, COLLATE_MODULE, register, stack_attributes
+from stepwell._schema import bfloat16
 
 _CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last")
 
@@ -80,10 +81,10 @@ class Batch(dict[str, Any]):
 
     def torch(self, device: Any = None) -> Batch:
         """The batch as tensors, which on the CPU share its memory. `ids`, `source` and text stay as they are."""
-        import torch
+        import torch  # noqa: F401
 
         meet_frameworks()
-        return mapped(self, lambda array: torch.as_tensor(array, device=device))
+        return mapped(self, lambda array: bfloat16.to_torch(array, device))
 
     def jax(self) -> Batch:
         """The batch as JAX arrays, in a registered pytree. `ids`, `source` and text stay as they are."""

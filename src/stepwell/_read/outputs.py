@@ -15,7 +15,7 @@ from stepwell._os import cgroups, sizes
 from stepwell._read.arrays import maker
 from stepwell._read.batch import Batch, put
 from stepwell._read.request import Window
-from stepwell._schema import names
+from stepwell._schema import bfloat16, names
 from stepwell._schema.convert import Array, from_bytes
 from stepwell._schema.field import Field, fixed_size, is_ragged, is_text
 
@@ -130,7 +130,7 @@ class Selection:
                 if output.role == Role.EACH:
                     value = [value[start : start + length] for start in range(0, len(value), length)]
             elif output.role == Role.SUM:
-                value = value.astype(output.field.dtype if output.field.dtype.kind == "f" else np.float32)
+                value = value.astype(output.field.dtype if bfloat16.kind_of(output.field.dtype) == "f" else np.float32)
             put(batch, output.name, value)
         return batch
 

@@ -11,7 +11,8 @@ import numpy as np
 from stepwell._errors import FieldError, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import names
-from stepwell._schema.convert import Array, cast, to_array
+from stepwell._schema import bfloat16
+from stepwell._schema.convert import to_numbers, Array, cast, to_array
 from stepwell._schema.field import Field
 
 _ID = Field((), np.int64)
@@ -57,11 +58,15 @@ def ids(value: Any, where: str) -> Array:
         array = to_array(np.arange(value.start, value.stop, value.step) if isinstance(value, range) else value)
         if array.dtype == bool:
             raise FieldError("got bools. For a mask, pass `ids[mask]`.")
-        if array.dtype.kind == "f" and np.abs(array).max(initial=0) >= 2 ** (np.finfo(array.dtype).nmant + 1):
+        if bfloat16.kind_of(array.dtype) == "f" and np.abs(array).max(initial=0) >= 2 ** _exact_bits(array.dtype):
             raise FieldError(f"got {array.dtype} values that it may have rounded. Keep ids as integers.")
         return np.asarray(cast(array, _ID), order="C")
     except FieldError as error:
         raise UsageError(f"{where}: ids must be whole numbers: {str(error).partition('. Declare')[0]}") from None
+
+
+def _exact_bits(dtype: np.dtype[Any]) -> int:
+    return bfloat16.BITS if bfloat16.is_it(dtype) else int(np.finfo(dtype).nmant) + 1
 
 
 def mask(value: Any, where: str) -> Array:
@@ -79,7 +84,7 @@ def priorities(value: Any, alpha: float | None, where: str, first_row: int = 0) 
     if alpha is None:
         raise UsageError(f"{where} has no priorities. Create the table with `alpha=`, such as 0.6.")
     try:
-        array = to_array(value)
+        array = to_numbers(value)
     except FieldError as error:
         raise UsageError(f"{where}, priorities: {error}") from None
     if array.dtype.kind not in "biuf" or array.size != (array.shape[0] if array.ndim else 1):

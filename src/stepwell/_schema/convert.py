@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwell._errors import FieldError
+from stepwell._schema import bfloat16
 from stepwell._schema.field import MAX_AXES, MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text, item_size
 from stepwell._schema.pieces import can_slice
 
@@ -28,7 +29,7 @@ def to_array(value: Any) -> Array:
     _refuse_masked(value, MAX_AXES)
     try:
         if hasattr(value, "detach"):
-            value = value.detach().resolve_conj().resolve_neg().cpu().numpy()
+            value = bfloat16.from_torch(value.detach().resolve_conj().resolve_neg().cpu())
         elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
             value = [to_array(part) for part in value]
         array = np.asarray(value)
@@ -42,6 +43,11 @@ def to_array(value: Any) -> Array:
     if isinstance(value, Sequence) and array.dtype.kind in "fc" and _has_rounded_ints(value, array):
         return _to_uint64(value)
     return array
+
+
+def to_numbers(value: Any) -> Array:
+    """For a value that is computed with, and not stored."""
+    return bfloat16.widened(to_array(value))
 
 
 def _refuse_masked(value: Any, depth: int) -> None:
@@ -159,13 +165,14 @@ def cast(array: Array, field: Field) -> Array:
     if source == target:
         return array
     expected = f"expected {target} {field.shape}, got {source} {array.shape}"
-    if source.kind not in "biufc":
+    array = bfloat16.widened(array)
+    if array.dtype.kind not in "biufc":
         raise FieldError(f"{expected}, which holds no plain numbers.")
     with np.errstate(all="ignore"):
         converted: Array = (array if target.kind == "c" else array.real).astype(target, order="C")
         lost = _first_lost(array, converted)
     if lost is not None:
-        scaled = source.kind == "f" and target == np.uint8 and len(field.shape) > 1
+        scaled = array.dtype.kind == "f" and target == np.uint8 and len(field.shape) > 1
         raise FieldError(
             f"{expected} with values such as {lost} that {target} can't hold. "
             f"{'Store the frames before scaling them, or declare' if scaled else 'Declare'} the field as {source.name}."
@@ -175,11 +182,11 @@ def cast(array: Array, field: Field) -> Array:
 
 def _first_lost(array: Array, converted: Array) -> Any:
     """The first element that the conversion has changed by more than it may, or None."""
-    source, target = array.dtype, converted.dtype
     for start in range(0, array.size, _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
         before = array.reshape(-1)[part] if array.flags.c_contiguous else array.flat[part]
-        after = converted.reshape(-1)[part]
+        after = bfloat16.widened(converted.reshape(-1)[part])
+        source, target = before.dtype, after.dtype
         if source.kind in "fc" and target.kind in ("c", source.kind):
             lost = np.isinf(after) & np.isfinite(before)
         else:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
+from stepwell._schema import bfloat16
 from stepwell._schema.flags import flag
 
 MAX_AXES = 16
@@ -20,7 +21,7 @@ class Field:
 
     Args:
         shape: Of one step's value. `None` as the first dimension makes the field ragged.
-        dtype: A NumPy bool, integer, float or complex type; or `str` or `bytes`, with shape `()`.
+        dtype: A NumPy bool, integer, float or complex type, or "bfloat16"; or `str` or `bytes`, with shape `()`.
         mutable: Whether `Table.update` may write it back.
 
     Example:
@@ -73,11 +74,14 @@ def clean_dtype(dtype: Any) -> Any:
     try:
         if dtype is None:
             raise TypeError
-        clean = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+        named = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+        clean = bfloat16.dtype() if isinstance(named, str) and named == bfloat16.NAME else np.dtype(named)
     except (TypeError, ValueError):
         clean = np.dtype(object)
     if clean.kind in "US":
         return str if clean.kind == "U" else bytes
+    if bfloat16.is_it(clean):
+        return bfloat16.dtype()
     if clean.kind not in "biufc" or clean.char in "gG":
         raise FieldError(f"expected a bool, integer, float or complex dtype, or str or bytes, got {dtype!s:.60}.")
     return np.dtype(clean.name)

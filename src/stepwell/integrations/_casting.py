@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
+from stepwell._schema import bfloat16
 from stepwell._schema.convert import Array, to_array
 
 _PLAIN = (float, int, bool, np.ndarray, np.generic)
@@ -13,7 +14,7 @@ _PLAIN = (float, int, bool, np.ndarray, np.generic)
 def numbers(value: Any, name: str, dtype: Any = None) -> Array:
     """Unlike a table, this rounds 0.7 to an integer `dtype`. It shares the value's memory where it can."""
     try:
-        array = np.asarray(value) if isinstance(value, _PLAIN) else to_array(value)
+        array = bfloat16.widened(np.asarray(value) if isinstance(value, _PLAIN) else to_array(value))
     except FieldError as error:
         raise FieldError(f"field {name!r}: {str(error).partition(' Convert it')[0]}") from None
     if array.dtype.kind not in "biufc":

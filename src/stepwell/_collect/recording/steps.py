@@ -13,7 +13,7 @@ from stepwell._errors import FieldError, StepwellError, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import names
 from stepwell._schema.arguments import OwnStream
-from stepwell._schema.convert import Array, to_array
+from stepwell._schema.convert import to_numbers, Array, to_array
 
 Step = dict[str, Any]
 
@@ -65,7 +65,7 @@ def as_flag(value: Any, name: str) -> bool:
     """A list such as `[False]` is true to Python."""
     if value is True or value is False or value is None:
         return bool(value)
-    array = to_array(value)
+    array = to_numbers(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise FieldError(f"expected the env's `{name}` to be one bool, got {value!r:.60}.")
     return bool(array.item())

@@ -19,7 +19,7 @@ from stepwell._collect.workers.failures import WrongType
 from stepwell._errors import FieldError, FileError
 from stepwell._os.cgroups import memory_limit
 from stepwell._os.sizes import show_size
-from stepwell._schema.convert import Array, to_array
+from stepwell._schema.convert import to_numbers, Array, to_array
 
 _ALIGNMENT = 64
 
@@ -159,7 +159,7 @@ class Actions(_Columns):
             given = spaces.pick(actions, path)
             if not spaces.is_fixed(leaf):
                 given = list(iterate(batch_space(leaf, self._count), given))
-            elif (given := given if type(given) is np.ndarray else to_array(given)).dtype.kind not in "biufO":
+            elif (given := given if type(given) is np.ndarray else to_numbers(given)).dtype.kind not in "biufO":
                 raise TypeError
             if len(given) == self._count:
                 return given
@@ -172,7 +172,7 @@ class Actions(_Columns):
 
 def _fitted(value: Any, column: Array, path: Path) -> Array:
     """Plain assignment would broadcast a wrong shape, and wrap or truncate a wrong dtype."""
-    array: Array = value if type(value) is np.ndarray else to_array(value)
+    array: Array = value if type(value) is np.ndarray else to_numbers(value)
     if array.shape == column.shape[1:]:
         if array.dtype == column.dtype or array.dtype.kind + column.dtype.kind in ("ff", "if", "uf", "bf"):
             return array

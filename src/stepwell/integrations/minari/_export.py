@@ -19,7 +19,7 @@ from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
 from stepwell._exchange import exporting
-from stepwell._schema import names, schema
+from stepwell._schema import bfloat16, names, schema
 from stepwell._schema.field import Field, is_ragged
 from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY, is_under
@@ -89,7 +89,8 @@ class _Export:
             if top in ("obs", "next_obs") and name.removeprefix("next_") not in self._pairs:
                 raise FieldError(f"{where}: Minari needs `obs` and `next_obs` alike, and {name!r} has no match.")
             spaced = top in ("obs", "next_obs", "action")
-            if field.dtype is not str and (is_ragged(field) or (spaced and field.dtype.kind == "c")):
+            is_odd = field.dtype is not str and (is_ragged(field) or (spaced and field.dtype.kind == "c"))
+            if is_odd or bfloat16.is_it(field.dtype):
                 raise FieldError(f"{where}: Minari has no type for {name!r}, a {field}. An .npz holds any table.")
             if (top in PER_STEP and not spaced and top != name) or name == PRIORITY:
                 raise FieldError(f"{where}: Minari has no place for the field {name!r}. An .npz holds any table.")

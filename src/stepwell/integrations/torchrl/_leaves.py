@@ -23,7 +23,9 @@ def is_text(leaf: Form) -> bool:
 def _dtypes(name: str) -> tuple[torch.dtype, torch.dtype]:
     """The dtype, and the one that it is stored as: its bits, if NumPy lacks it, as it does bfloat16."""
     dtype: torch.dtype = vars(torch)[name]
-    return dtype, dtype if name in np.sctypeDict else _BITS[dtype.itemsize]
+    # Importing JAX adds its own dtypes to this dict.
+    is_numpys = name in np.sctypeDict and np.sctypeDict[name].__module__ == "numpy"
+    return dtype, dtype if is_numpys else _BITS[dtype.itemsize]
 
 
 def dtype_of(leaf: Form) -> torch.dtype:
