@@ -16,7 +16,7 @@ SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort 
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) stress threads platforms packages bench clean
+.PHONY: demo test patient lint docs $(SUITES) stress threads platforms older packages bench clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -42,7 +42,7 @@ $(SUITES): .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-stress: .venv/.installed build/sanitized/.installed threads platforms
+stress: .venv/.installed build/sanitized/.installed threads platforms older
 	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)
 
 threads: .venv/.installed build/threads/.installed
@@ -51,6 +51,9 @@ threads: .venv/.installed build/threads/.installed
 platforms: .venv/.installed
 	$(UV_INSTALL) nanobind ziglang
 	.venv/bin/pytest -q -s tests/packaging/test_platforms.py
+
+older: .venv/.installed
+	.venv/bin/pytest -q tests/packaging/test_older_release.py
 
 packages: .venv/.installed
 	OLDEST=$(OLDEST) NEWEST=$(NEWEST) .venv/bin/pytest -q -s tests/packaging/test_installs.py
@@ -65,7 +68,7 @@ clean:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv-demo/.installed: $(INPUTS) | .venv-demo/bin/pip
-	.venv-demo/bin/$(INSTALL) -c constraints.txt -e '.[atari]'
+	.venv-demo/bin/$(INSTALL) -c constraints.txt -e '.[atari]' vizdoom
 	touch $@
 
 # uv is three times as fast as pip here. Torch still comes through pip, whose settings may point to a small CPU build.

@@ -1,12 +1,13 @@
-"""Records a real Atari game to disk, reopens the store, and checks and times its samples.
+"""Records an Atari game and a 3D scene to disk, reopens each store, and checks and times its samples.
 
     make demo
 
-It needs only `stepwell[atari]`.
+It needs only `stepwell[atari]` and `vizdoom`, which renders in software.
 """
 
 import argparse
 import hashlib
+import os
 import tempfile
 import time
 
@@ -15,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import rich
+import vizdoom
 from rich.progress import track
 from rich.table import Table
 
@@ -28,12 +30,43 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--env", default="ALE/MsPacman-v5")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=20_000)
-    parser.add_argument("--batches", type=int, default=1_000)
+    parser.add_argument("--doom-steps", type=int, default=2_000)
+    parser.add_argument("--batches", type=int, default=200)
     parser.add_argument("--ram", default="64MB")
     return parser.parse_args()
 
 
-def make_env(env_id: str) -> gym.Env:
+class Doom(gym.Env):
+    """ViZDoom's health gathering, at 160x120. The game writes its settings to the working folder."""
+
+    observation_space = gym.spaces.Box(0, 255, (3, 120, 160), np.uint8)
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self) -> None:
+        self.game = vizdoom.DoomGame()
+        self.game.load_config(os.path.join(vizdoom.scenarios_path, "health_gathering.cfg"))
+        self.game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+        self.game.set_window_visible(False)
+        self.game.init()
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        if seed is not None:
+            self.game.set_seed(seed)
+        self.game.new_episode()
+        self.frame = self.game.get_state().screen_buffer
+        return self.frame, {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        reward = self.game.make_action(np.eye(3)[action].tolist(), 4)
+        ended = self.game.is_episode_finished()
+        self.frame = self.frame if ended else self.game.get_state().screen_buffer
+        return self.frame, reward, ended, False, {}
+
+    def close(self) -> None:
+        self.game.close()
+
+
+def make_atari(env_id: str) -> gym.Env:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     env = gym.wrappers.AtariPreprocessing(gym.make(env_id, frameskip=1))
     return gym.wrappers.FrameStackObservation(env, 4)
@@ -64,13 +97,12 @@ def verify(batch: stepwell.Batch, digests: list[bytes]) -> int:
     return len(batch.ids)
 
 
-def main() -> None:
-    args = parse_args()
+def measure(env: gym.Env, steps: int, args: argparse.Namespace) -> dict[str, str]:
     process = psutil.Process()
-    with make_env(args.env) as env, tempfile.TemporaryDirectory(prefix="stepwell-demo-") as folder:
+    with env, tempfile.TemporaryDirectory(dir=".") as folder:
         rss_before, descriptors_before = process.memory_info().rss, process.num_fds()
         with stepwell.open(folder, ram=args.ram) as store:
-            digests = play(stepwell.record(env, store.table("replay", capacity=1_000_000)), args.steps, args.seed)
+            digests = play(stepwell.record(env, store.table("replay", capacity=1_000_000)), steps, args.seed)
 
         with stepwell.open(folder, ram=args.ram, seed=args.seed) as store:
             replay = store.tables["replay"]
@@ -80,17 +112,28 @@ def main() -> None:
                 replay.sample(BATCH)
             seconds = time.perf_counter() - start
             usage, rss, descriptors = store.usage(), process.memory_info().rss, process.num_fds()
+    return {
+        "Observation": f"{env.observation_space.shape}",
+        "Steps after reopening": f"{usage.steps:,} in {usage.episodes:,} episodes",
+        "Raw size, with next_obs": f"{usage.raw_bytes / 1e6:,.1f} MB",
+        "Stored size": f"{usage.disk_bytes / 1e6:,.1f} MB, {usage.raw_bytes / usage.disk_bytes:.0f}x smaller",
+        "Verified, bit for bit": f"{verified:,} samples",
+        f"RSS, with ram={args.ram}": f"{rss / 1e6:.0f} MB, up {(rss - rss_before) / 1e6:.0f} MB",
+        "Descriptors of the store": f"{descriptors - descriptors_before}",
+        f"Sampling, {BATCH} at a time": f"{args.batches * BATCH / seconds:,.0f} a second",
+    }
 
-    report = Table(title=f"{args.env}, random play", show_header=False)
-    report.add_row("Steps after reopening", f"{usage.steps:,} in {usage.episodes:,} episodes")
-    report.add_row("Raw size", f"{usage.raw_bytes / 1e6:,.1f} MB (obs and next_obs, 4 frames each)")
-    report.add_row(
-        "Stored size", f"{usage.disk_bytes / 1e6:,.1f} MB, {usage.raw_bytes / usage.disk_bytes:.0f}x smaller"
-    )
-    report.add_row("Verified", f"{verified:,} samples equal the env's, bit for bit")
-    report.add_row("RSS", f"{rss / 1e6:.0f} MB, up {(rss - rss_before) / 1e6:.0f} MB with ram={args.ram}")
-    report.add_row("Descriptors", f"{descriptors}, of which {descriptors - descriptors_before} are the store's")
-    report.add_row("Sampling", f"{args.batches * BATCH / seconds:,.0f} samples a second, in batches of {BATCH}")
+
+def main() -> None:
+    args = parse_args()
+    with tempfile.TemporaryDirectory(prefix="stepwell-demo-") as folder:
+        os.chdir(folder)
+        atari = measure(make_atari(args.env), args.steps, args)
+        doom = measure(gym.wrappers.FrameStackObservation(Doom(), 2), args.doom_steps, args)
+        os.chdir("..")
+    report = Table("Random play", args.env, "ViZDoom")
+    for label in atari:
+        report.add_row(label, atari[label], doom[label])
     rich.print(report)
 
 

@@ -37,7 +37,8 @@ def test_a_saved_store_opens_and_goes_on(saved, state, path, ram):
         assert_whole(store.tables["replay"])
         assert store.tables["plain"].get(9) == {"x": 9, "raw": b"\0" * 9}
         assert (len(store.tables["empty"]), store.tables["empty"].capacity) == (0, 7)
-        assert store.tables["replay"].add(contents.step(0)) == contents.STEPS
+        with pytest.warns(UserWarning, match="upgraded from format 1"):
+            assert store.tables["replay"].add(contents.step(0)) == contents.STEPS
 
 
 def test_a_saved_export_imports(saved, path):

@@ -1,6 +1,7 @@
 """Steps that check themselves: every byte follows from the step's `tag`, and a stream's tags count up."""
 
 import numpy as np
+from support import films
 
 from stepwell import Field
 
@@ -30,6 +31,8 @@ def _film():
 
 
 _FILM = _film()
+# It changes its kind every few frames, so that each codec has its turn.
+_VIEWS = np.concatenate([films.FILMS[name](9, 4, 32) for name in ("camera", "tiles", "render")] + [films.palette(9, 4, 32, 8)])
 
 
 def _hash(tags, width=None):
@@ -63,7 +66,7 @@ def steps(name, tags):
     columns = {"tag": tags, "reward": (tags % 16).astype(np.float32), "terminated": ends}
     later = np.where(ends, tags + STREAM // 2, tags + 1)
     if name == "frames":
-        return columns | {"obs": _stacks(tags), "next_obs": _stacks(later)}
+        return columns | {"obs": _stacks(tags), "next_obs": _stacks(later), "view": _VIEWS[tags % len(_VIEWS)]}
     if name == "vectors":
         return columns | {"obs": _hash(tags, 5), "next_obs": _hash(later, 5)}
     if name == "state":

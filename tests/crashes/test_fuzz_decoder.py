@@ -5,11 +5,14 @@ import contextlib
 import functools
 import os
 import random
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 from crashes import payloads, processes
+from crashes.mutating import mutate
 from support import STRESS
 
 import stepwell
@@ -38,22 +41,6 @@ def build(path, ram):
     return store
 
 
-def mutate(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.choice((1, 1, 2, 8))):
-        at, source, size = rng.randrange(len(data)), rng.randrange(len(data)), rng.choice((1, 1, 2, 4, 12))
-        new = rng.choice(
-            (
-                rng.randbytes(size),
-                bytes([rng.choice((0, 1, 0x7F, 0x80, 0xFF))]) * size,
-                data[source : source + size],
-                bytes([(data[at] + rng.choice((-1, 1, 2, 64, 128))) % 256]),
-            )
-        )[: len(data) - at]
-        data[at : at + len(new)] = new
-    return data
-
-
 @contextlib.contextmanager
 def changed(table, tape, at, size, change):
     opened, original = table._handle._table, bytearray(size)
@@ -73,21 +60,28 @@ def contents(batch):
     }
 
 
-def test_mutated_frames_are_refused_or_come_back_right(path, ram):
-    rng, store, counts = random.Random(ram), build(path, ram), collections.Counter()
-    tables = [store.tables[name] for name in ("frames", "text", "vectors", *SHAPES)]
+def open_format_1(path, ram):
+    shutil.copytree(Path(__file__).parents[1] / "compatibility" / "format1" / "closed", path)
+    return stepwell.open(path, ram=ram)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_mutated_frames_are_refused_or_come_back_right(path, ram, version):
+    rng, store, counts = random.Random(ram), (build if version == 2 else open_format_1)(path, ram), collections.Counter()
+    tables = [store.tables[name] for name in (("frames", "text", "vectors", *SHAPES) if version == 2 else ["replay"])]
     right = {table.name: contents(table.get(table.ids)) for table in tables}
     for _ in range(25_000 if STRESS else 3000):
         table = rng.choice(tables)
         _native.use_vector_unit(rng.random() < 0.8)
-        at = rng.randrange(end := table._handle._table.head().blob)
+        opened = table._handle._table
+        at = rng.randrange(opened.entry.tape(Tape.BLOBS).start, end := opened.head().blob)
         with changed(table, Tape.BLOBS, at, min(64, end - at), functools.partial(mutate, rng)):
             try:
                 assert contents(table.get(table.ids)) == right[table.name]
                 counts["unchanged"] += 1
             except stepwell.StepwellError as error:
                 counts[str(error).split(", ")[-1].split(".")[0]] += 1
-    processes.report(f"mutated frames, ram={ram}{', sanitized' * ('ASAN_OPTIONS' in os.environ)}", counts)
+    processes.report(f"mutated frames of format {version}, ram={ram}{', sanitized' * ('ASAN_OPTIONS' in os.environ)}", counts)
     # The mutations must get past the first checks, to those inside the patches.
     assert {"a patch runs past its frame", "a patch runs out of bytes", "a frame's checksum is wrong"} <= counts.keys()
 

@@ -35,6 +35,14 @@ def test_dqn_trains_on_an_atari_game(tmp_path):
         assert len(set(replay.priorities(replay.ids))) > 20, "TD errors are written back"
 
 
+def test_drqv2_fits_its_critic_to_rendered_frames(tmp_path):
+    small = ("--size", 32, "--hidden", 64, "--batch", 16, "--lr", 1e-3, "--steps", 300, "--warmup", 100)
+    result = summary(run("drqv2.py", "--task", "cartpole-balance", *small, "--store", tmp_path / "store"))
+    assert result["updates"] == 101
+    assert result["last_loss"] < result["first_loss"] / 4
+    assert result["raw_bytes"] > 15 * result["disk_bytes"], "storing each frame once saves only 6 times"
+
+
 @pytest.fixture(scope="module")
 def r2d2(tmp_path_factory):
     log = tmp_path_factory.mktemp("r2d2") / "log.csv"

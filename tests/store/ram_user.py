@@ -10,14 +10,14 @@ from ram_loads import status
 import stepwell
 
 
-def main(path, source, ram, alpha):
+def main(path, source, ram, batch_size, alpha):
     steps = dict(np.load(source))
     count = len(steps["obs"])
 
     def work(table, start, repeats):
         table.extend({name: column[start : start + count // 10] for name, column in steps.items()})
         for _ in range(repeats):
-            batch = table.sample(32)
+            batch = table.sample(batch_size)
             assert np.array_equal(batch["obs"][0], steps["obs"][batch.ids[0] % count])
             if alpha:
                 table.set_priorities(batch, batch.ids % 7 + 1)
@@ -37,4 +37,4 @@ def main(path, source, ram, alpha):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), json.loads(sys.argv[5]))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.films import FILMS
 from support.steps import allocated, assert_same, atari, row
 
 import stepwell
@@ -14,7 +15,12 @@ def noise(count, size=1000, seed=0):
     return {"obs": np.random.default_rng(seed).integers(0, 256, (count, size), np.uint8)}
 
 
+def film(name):
+    return lambda: {"obs": FILMS[name](600, 48, 48)}
+
+
 SOURCES = {"noise": lambda: noise(600, 7056), "atari": lambda: atari("MsPacman", 600), "small": lambda: noise(600, 200)}
+SOURCES |= {name: film(name) for name in ("camera", "tiles", "palette")}
 
 
 @pytest.mark.parametrize("streams", [1, 12])
@@ -33,7 +39,7 @@ def test_eviction_keeps_to_the_budget_and_uses_most_of_it(path, ram, source, str
         assert store.check() == []
     assert len(caught) == 1
     assert min(lengths) > 0.7 * max(lengths)
-    assert source == "atari" or min(lengths) * steps["obs"][0].nbytes > 0.6 * DISK
+    assert source not in ("noise", "small") or min(lengths) * steps["obs"][0].nbytes > 0.6 * DISK
 
 
 def test_a_capacity_bounds_the_files_however_long_the_run(path, store):

@@ -1,4 +1,4 @@
-"""A long read is shared with a second thread, where there is a core for one."""
+"""A long read is shared with other threads, where there are cores for them."""
 
 import multiprocessing
 import os
@@ -10,7 +10,7 @@ from support.steps import assert_same, atari, numbered, row
 
 import stepwell
 
-SPARE_CORE = len(os.sched_getaffinity(0)) > 1
+SPARE_CORES = len(os.sched_getaffinity(0)) - 1
 
 
 def threads():
@@ -32,7 +32,7 @@ def test_the_thread_gives_the_same_frames_survives_a_fork_and_ends_with_the_stor
         table = store.table("replay")
         table.extend(steps)
         sample_and_compare(table, steps)
-        assert len(threads() - before) == SPARE_CORE
+        assert min(1, SPARE_CORES) <= len(threads() - before) <= SPARE_CORES
         child = multiprocessing.get_context("fork").Process(target=sample_and_compare, args=(table, steps))
         child.start()
         child.join()

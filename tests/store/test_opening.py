@@ -3,12 +3,15 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
 import zlib
 
+import numpy as np
 import pytest
+from support import films
 from support.steps import numbered
 
 import stepwell
@@ -141,8 +144,19 @@ def test_info_describes_a_live_store(path, store):
     table = json.loads(command("info", path, "--json").stdout)["tables"]["replay"]
     facts = {"steps": 8, "episodes": 2, "raw_bytes": 8 * 22, "ids": [2, 10], "capacity": 8, "alpha": 0.5}
     assert table.items() >= facts.items()
-    assert table["fields"]["reward"] == {"shape": [], "dtype": "float32", "mutable": False}
+    sizes = {"raw_bytes": 32, "disk_bytes": 32}
+    assert table["fields"]["reward"] == {"shape": [], "dtype": "float32", "mutable": False} | sizes
     assert "table 'replay': 8 steps in 2 episodes" in command("info", path).stdout
+
+
+def test_info_splits_the_size_among_large_fields(path, store):
+    steps = {"noise": films.noise(100, 50, 40), "still": np.ones((100, 50, 40), np.uint8), "a\nb": ["x" * 300] * 100}
+    store.table("replay").extend(steps)
+    store.table("declared", fields={"x": stepwell.Field(300, "float32")})
+    fields = json.loads(command("info", path, "--json").stdout)["tables"]["replay"]["fields"]
+    assert [field["raw_bytes"] for field in fields.values()] == [200_000, 200_000, 30_000]
+    assert [field["disk_bytes"] / 100 for field in fields.values()] == pytest.approx([2000, 0, 0], abs=120)
+    assert re.search(r"noise +uint8 \(50, 40\) +200 kB raw +2\d\d kB on disk +2.* a step", command("info", path).stdout)
 
 
 def test_info_without_a_store_prints_one_line(path):

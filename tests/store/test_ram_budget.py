@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 from store.ram_loads import LOADS
 from support import STRESS
+from support.films import FILMS
 from support.steps import atari
 
 import stepwell
 
 
-def measure(tmp_path, steps, ram, alpha=None):
+def measure(tmp_path, steps, ram, alpha=None, batch=32):
     np.savez(tmp_path / "steps.npz", **steps)
-    arguments = (Path(__file__).with_name("ram_user.py"), tmp_path / "store", tmp_path / "steps.npz", ram)
+    arguments = (Path(__file__).with_name("ram_user.py"), tmp_path / "store", tmp_path / "steps.npz", ram, batch)
     result = json.loads(subprocess.check_output([sys.executable, *map(str, arguments), json.dumps(alpha)]))
     for file in (tmp_path / "store").iterdir():
         file.unlink()
@@ -36,6 +37,15 @@ def test_twenty_times_ram_is_written_and_sampled_inside_it(tmp_path, source, ram
         "vectors": lambda: {"obs": random.random((20_000, 17), np.float32)},
     }[source]()
     assert 0 < measure(tmp_path, steps, ram)["rise"] <= ram
+
+
+@pytest.mark.parametrize(
+    ("film", "side", "ram"), [("camera", 400, 16_000_000), ("palette", 100, 8_000_000), ("tiles", 200, 8_000_000)]
+)
+def test_each_codec_works_inside_ram(tmp_path, film, side, ram):
+    frames = FILMS[film](50, side, side)
+    # Beside `ram`, there are the two batches that the script holds.
+    assert 0 < measure(tmp_path, {"obs": frames}, ram, batch=2)["rise"] <= ram + 4 * frames[0].nbytes
 
 
 def test_priorities_stay_inside_ram_at_any_length(tmp_path):

@@ -8,6 +8,7 @@ CORE_NEEDS = ["pytest", "hypothesis", "scipy", "ale-py", "opencv-python-headless
 _CORE = ["store", "sampling", "model", "exchange/test_npz.py", "compatibility/test_formats.py"]
 _NEEDING_TORCH = [
     "store/test_values.py",
+    "sampling/test_bfloat16.py",
     "sampling/test_frameworks.py",
     "sampling/test_loader.py",
     "sampling/test_priorities.py",

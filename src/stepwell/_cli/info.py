@@ -9,6 +9,7 @@ import typer
 
 import stepwell
 from stepwell._os.sizes import show_size
+from stepwell._report.field_sizes import field_sizes
 from stepwell._schema.field import dtype_name
 
 
@@ -30,7 +31,10 @@ def _sizes(usage: Any) -> dict[str, Any]:
 
 
 def _describe(table: stepwell.Table) -> dict[str, Any]:
-    fields = {name: dataclasses.asdict(field) | {"dtype": dtype_name(field)} for name, field in table.fields.items()}
+    fields = {
+        name: dataclasses.asdict(table.fields[name]) | {"dtype": dtype_name(table.fields[name])} | size._asdict()
+        for name, size in field_sizes(table).items()
+    }
     ids = table.ids
     options = {"ids": [ids.start, ids.stop], "capacity": table.capacity, "alpha": table.alpha}
     return _sizes(table.usage()) | options | {"fields": fields}
@@ -43,11 +47,23 @@ def _as_text(facts: dict[str, Any]) -> str:
             f"; {option} {table[option]:,}" for option in ("capacity", "alpha") if table[option] is not None
         )
         lines += ["", f"table {name!r}: {_summary(table)}{options}"]
-        names = [name if name.isprintable() else repr(name) for name in table["fields"]]
-        for shown, field in zip(names, table["fields"].values(), strict=True):
-            shape = tuple(field["shape"])
-            lines.append(f"  {shown:{max(map(len, names))}}  {field['dtype']} {shape}{' mutable' * field['mutable']}")
+        lines += _aligned([_field_cells(*item, table["steps"]) for item in table["fields"].items()])
     return "\n".join(lines)
+
+
+def _field_cells(name: str, field: dict[str, Any], steps: int) -> list[str]:
+    return [
+        name if name.isprintable() else repr(name),
+        f"{field['dtype']} {tuple(field['shape'])}{' mutable' * field['mutable']}",
+        f"{show_size(field['raw_bytes'])} raw",
+        f"{show_size(field['disk_bytes'])} on disk",
+        f"{show_size(field['disk_bytes'] / max(1, steps))} a step",
+    ]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _summary(sizes: dict[str, Any]) -> str:
