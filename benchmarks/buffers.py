@@ -71,9 +71,13 @@ class NumPyRing(Buffer):
 
     def __init__(self, recording: Recording, steps: int) -> None:
         rounds = -(-steps // len(recording))
-        columns = {name: np.tile(getattr(recording, name), rounds) for name in ("action", "reward", "terminated", "truncated")}
+        columns = {
+            name: np.tile(getattr(recording, name), rounds) for name in ("action", "reward", "terminated", "truncated")
+        }
         stacks = np.concatenate([recording.stacks + index * len(recording.frames) for index in range(rounds)])
-        self._ring = Recording(np.concatenate([recording.frames] * rounds), stacks, **columns, arrange=recording.arrange)
+        self._ring = Recording(
+            np.concatenate([recording.frames] * rounds), stacks, **columns, arrange=recording.arrange
+        )
         self._steps, self._random = steps, np.random.default_rng(0)
 
     def sample(self, size: int) -> Any:

@@ -1,4 +1,5 @@
-// For the loops of several codecs: a block of 32 pixels in vectors, as it lies in its frame or as a plane for each byte.
+// For the loops of several codecs: a block of 32 pixels in vectors, as it lies in its frame or as a plane for each
+// byte.
 
 template <Pixels PIXELS>
 struct Block {

@@ -29,12 +29,15 @@ std::optional<EncodedFrame> Contest::run(Encoding job, ContestScratch& room) {
     if (winner_ != RAW) attempt(winner_);
     const size_t bytes = best ? best->cost.bytes : size;
     // When the usual winner does far worse than usual, the frames have changed their kind.
-    const bool is_surprise = winner_ != RAW && bytes > size / 16 && float(bytes) > 2 * typical_.bytes;
+    const bool is_surprise = winner_ != RAW && (!best || (bytes > size / 16 && float(bytes) > 2 * typical_.bytes));
+    const bool tries_all = is_surprise || tries_all_next_;
     for (const CodecId id : ORDER) {
         if (best && score(best->cost) <= 32 + size / 64) break;
         const bool applies = job.parent ? codec(id).works_from_parent : codec(id).works_alone;
-        if (applies && !tried[id] && (backoffs_[id].take_turn() || is_surprise)) attempt(id);
+        if (applies && !tried[id] && (backoffs_[id].take_turn() || tries_all)) attempt(id);
     }
+    // The first frame after a cut suits no codec, so only the second shows which is best.
+    tries_all_next_ = is_surprise && !best;
 
     winner_ = best ? best->codec : RAW;
     for (const CodecId id : ORDER)

@@ -32,6 +32,9 @@ struct TypicalCost {
         work += weight * (float(cost.work) - work);
         is_known = true;
     }
+    bool is_far_from(const Cost& cost) const {
+        return float(cost.bytes) > 1.5f * bytes || 1.5f * float(cost.bytes) < bytes;
+    }
 };
 
 struct EncodedFrame {
@@ -50,8 +53,12 @@ class Contest {
 public:
     // Gives nothing if no codec stays within the job's limit. The body is valid until `room` is used again.
     std::optional<EncodedFrame> run(Encoding job, ContestScratch& room);
+    // Whether the last frame was unlike those before it, and suited no codec.
+    bool has_met_cut() const { return tries_all_next_; }
+    void try_all_next() { tries_all_next_ = true; }
 
 private:
+    bool tries_all_next_ = false;
     CodecId winner_ = RAW;  // if there was none
     TypicalCost typical_;
     Backoff backoffs_[CODECS];

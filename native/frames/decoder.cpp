@@ -78,12 +78,14 @@ bool FrameDecoder::decode(const Field& field, const Wanted* wanted, size_t count
     while (wanted < end) {
         const ValueShape shape(wanted->ref);
         begin_plan(field, shape);
-        for (; wanted < end && shape.is_stacked_like(ValueShape(wanted->ref)) && records_.size() < MAX_PLANNED; ++wanted) {
+        for (; wanted < end && shape.is_stacked_like(ValueShape(wanted->ref)) && records_.size() < MAX_PLANNED;
+             ++wanted) {
             if (neighbours_end <= wanted) {
                 for (neighbours_end = wanted + 1; neighbours_end < end; ++neighbours_end) {
                     const Ref& later = neighbours_end->ref;
                     const bool fits = later.at - wanted->ref.at <= Cursor::MAX_AROUND / 2;
-                    if (!fits || !is_near(neighbours_end[-1].ref.at, later.at - ValueShape(later).span(), later.at)) break;
+                    if (!fits || !is_near(neighbours_end[-1].ref.at, later.at - ValueShape(later).span(), later.at))
+                        break;
                 }
             }
             if (!plan(*wanted, neighbours_end[-1].ref.at)) return false;
@@ -110,11 +112,13 @@ u8* FrameDecoder::place_for(size_t index, const Value& value) const {
 
 bool FrameDecoder::read_base(const BaseRef& base, u8* to) {
     const ReadCache::Key key{table_, base.end, base.hash, u32(frame_size_)};
-    if (const u8* const cached = to && bases_ ? bases_->find(key) : nullptr) return std::memcpy(to, cached, frame_size_);
+    if (const u8* const cached = to && bases_ ? bases_->find(key) : nullptr)
+        return std::memcpy(to, cached, frame_size_);
     const auto record = read_trailer(base.end, base.end - base.size, base.end);
     const u8* const body = record ? read_body(*record, base.end) : nullptr;
     if (!body) return false;
-    if (record->parent != Parent::NONE || record->hash(body, 0) != base.hash) damaged("a base frame's checksum is wrong");
+    if (record->parent != Parent::NONE || record->hash(body, 0) != base.hash)
+        damaged("a base frame's checksum is wrong");
     if (!to) return true;
     codec(record->codec).decode({body, body + record->body_size, to, frame_size_, /*has_parent=*/false}, scratch_);
     if (bases_) bases_->keep(key, to);
@@ -127,10 +131,12 @@ void FrameDecoder::deliver(size_t index, const u8* frame, const Value* value) {
         const u32 age = u32(index - value->first);
         if (stack_.has_whole_frames(size_)) {
             u8* const to = value->to + stack_.place(age) * frame_size_;
-            if (to != frame) bypass_caches ? copy_bypassing(to, frame, frame_size_) : void(std::memcpy(to, frame, frame_size_));
+            if (to != frame)
+                bypass_caches ? copy_bypassing(to, frame, frame_size_) : void(std::memcpy(to, frame, frame_size_));
         } else if (age + 1 == stack_.count) {
             const u8* frames[MAX_STACK];
-            for (u32 older = 0; older <= age; ++older) frames[stack_.place(older)] = place_for(value->first + older, *value);
+            for (u32 older = 0; older <= age; ++older)
+                frames[stack_.place(older)] = place_for(value->first + older, *value);
             stack_.join(frames, size_, value->to);
         }
     }
@@ -142,7 +148,8 @@ void FrameDecoder::check(const Value& value) const {
 
 bool FrameDecoder::run_plan() {
     const bool has_whole_frames = stack_.has_whole_frames(size_);
-    writes_in_place_ = has_whole_frames && !(bypass_caches && frame_size_ <= CORE_CACHE && (stack_.count > 1 || !getenv("DIRECT")));
+    writes_in_place_ =
+        has_whole_frames && !(bypass_caches && frame_size_ <= CORE_CACHE && (stack_.count > 1 || !getenv("DIRECT")));
     if (!writes_in_place_) {
         u8* const start = scratch(working_bytes_, (has_whole_frames ? frame_size_ : size_) + 64);
         working_ = start + -reinterpret_cast<uintptr_t>(start) % 64;

@@ -62,10 +62,12 @@ u32 FrameEncoder::encode_value(const FrameTarget& target, const u8* bytes, u32 s
     stream.stack = stack;
 
     FrameWriter writer(target, room_, compress);
-    const bool keeps_frames = shift && !frames.empty() && are_in_reach(out, &frames[0] + shift, &frames[0] + frames.size());
+    const bool keeps_frames =
+        shift && !frames.empty() && are_in_reach(out, &frames[0] + shift, &frames[0] + frames.size());
     const u32 newest = stack.count - 1, new_frames = keeps_frames ? shift : stack.count;
     const u64 last_key = is_successor ? frames.front().key_start : 0;
-    const u8* previous = frames.empty() ? nullptr : stack.frame(stream.bytes.data(), field.size, stack.place(newest), split_frames_[0]);
+    const u8* previous =
+        frames.empty() ? nullptr : stack.frame(stream.bytes.data(), field.size, stack.place(newest), split_frames_[0]);
     for (u32 age = stack.count - new_frames, turn = 1; age <= newest; ++age, turn ^= 1) {
         const u8* const frame = stack.frame(bytes, field.size, stack.place(age), split_frames_[turn]);
         writer.write(frame, previous);

@@ -15,9 +15,9 @@ struct ChannelValues {
 };
 
 struct EncodedValues {
-    Ref now, next;   // they are the same if there is no successor
+    Ref now, next;       // they are the same if there is no successor
     u32 frames_between;  // from the newest frame of `now` to that of `next`
-    bool unchanged;  // whether `now` is the stream's last value
+    bool unchanged;      // whether `now` is the stream's last value
 };
 
 class FrameEncoder {

@@ -41,6 +41,7 @@ bool FrameWriter::write_delta(const u8* bytes, const u8* previous) {
     // A frame that has little in common with the one before is better off as a key.
     const size_t limit = std::min(largest_body(), size_t(2 * table_.key_cost.bytes) + size_ / 16);
     const auto encoded = table_.from_previous.run({table_.image, bytes, previous, limit, nullptr}, room_);
+    if (table_.from_previous.has_met_cut()) table_.alone.try_all_next();
     if (is_probe) table_.delta_cost = {};
     table_.delta_cost.note(encoded ? encoded->cost : Cost{size_t(table_.key_cost.bytes), size_t(table_.key_cost.work)});
     if (is_probe) {
@@ -83,6 +84,7 @@ void FrameWriter::write_alone(const u8* bytes) {
     const EncodedFrame encoded = table_.alone.run({table_.image, bytes, nullptr, largest_body(), nullptr}, room_)
                                      .value_or(EncodedFrame{RAW, bytes, {size_, size_ / 16}});
     const Record record = put(encoded, Parent::NONE);
+    if (table_.alone_cost.is_far_from(encoded.cost)) table_.reconsider_parents();
     table_.alone_cost.note(encoded.cost);
     note_key(encoded.cost);
     stream_.base.reset();
@@ -146,7 +148,8 @@ Record FrameWriter::put(const EncodedFrame& encoded, Parent parent) {
 
     record.previous = frames.empty() ? record.start : frames.back().end;
     // One read should fetch both, unless other streams' bytes would make up most of it.
-    if (record.start - record.previous > 2048 + 2 * record.body_size) record.far_span = u32(std::min<u64>(span_from(frames.front().key_start), ~u32(0)));
+    if (record.start - record.previous > 2048 + 2 * record.body_size)
+        record.far_span = u32(std::min<u64>(span_from(frames.front().key_start), ~u32(0)));
     if (frames.empty() || record.far_span) stream_.run_start = record.start;
 
     u8 trailer[MAX_TRAILER];

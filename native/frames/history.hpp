@@ -20,7 +20,8 @@ struct Frame {
     // `previous` is needed only if it is the record's parent.
     static Frame of(const Record& record, u32 hash, const Frame* previous) {
         if (record.parent == Parent::PREVIOUS)
-            return {record.end, previous->key_start, std::min(previous->oldest, record.start), hash, previous->depth + 1};
+            return {record.end, previous->key_start, std::min(previous->oldest, record.start), hash,
+                    previous->depth + 1};
         const u64 base_start = record.parent == Parent::BASE ? record.base.end - record.base.size : record.start;
         return {record.end, record.start, std::min(base_start, record.start), hash, 0};
     }
@@ -45,8 +46,8 @@ struct StreamChannel {
 
 // What a table's streams learn from each other.
 struct TableChannel {
-    Stack stack;  // `run` is 0 at first
-    Image image;  // of one of its frames
+    Stack stack;    // `run` is 0 at first
+    Image image;    // of one of its frames
     u32 shift = 1;  // how many frames are new in a value, as a rule
     Backoff stack_search;
 
@@ -55,6 +56,14 @@ struct TableChannel {
     u32 chain_length = 2;
     Backoff delta_probe, base_trial;
     std::vector<std::weak_ptr<Base>> bases;  // the one used last comes first. A `Cache` holds them.
+
+    // When frames change their kind, what didn't pay for the last kind is worth trying at once.
+    void reconsider_parents() {
+        delta_probe.succeeded();
+        base_trial.succeeded();
+        from_previous.try_all_next();
+        from_base.try_all_next();
+    }
 
     void drop_bases(Cache& cache, size_t kept = 0) {
         for (; bases.size() > kept; bases.pop_back())

@@ -34,9 +34,11 @@ Bytes FramePacker::pack(const u8* now, const u8* next, const i64* order, size_t 
     return std::exchange(records_, {});
 }
 
-void FramePacker::unpack(const u8* records, size_t size, const u8* refs, const i64* places, size_t count, u8* to) const {
+void FramePacker::unpack(const u8* records, size_t size, const u8* refs, const i64* places, size_t count,
+                         u8* to) const {
     std::vector<Wanted> wanted;
-    for (size_t i = 0; i < count; ++i) wanted.push_back({Ref::from(refs + i * Ref::SIZE, 0), to + places[i] * field_.size});
+    for (size_t i = 0; i < count; ++i)
+        wanted.push_back({Ref::from(refs + i * Ref::SIZE, 0), to + places[i] * field_.size});
     ReadBudget endless;
     Cursor cursor;
     cursor.bind(records, size, endless);

@@ -295,7 +295,8 @@ void bind_session(nb::module_& module) {
              })
         .def(
             "set_limits",
-            [](Session& self, u64 mapped, size_t encoders, size_t read_cache, u64 streams, size_t outputs, size_t gatherers, size_t helpers) {
+            [](Session& self, u64 mapped, size_t encoders, size_t read_cache, u64 streams, size_t outputs,
+               size_t gatherers, size_t helpers) {
                 StoreState& store = self.open();
                 store.data.limit_mapping(mapped);
                 store.bases.limit = encoders / 8;
@@ -313,8 +314,8 @@ void bind_session(nb::module_& module) {
         .def("used_memory",
              [](Session& self) {
                  const StoreState& store = self.open();
-                 return store.data.mapped_bytes() + store.data.overlay_bytes() + store.histories.used + store.bases.used + store.stream_bytes +
-                        store.read_cache->used() + self.pool->idle_bytes();
+                 return store.data.mapped_bytes() + store.data.overlay_bytes() + store.histories.used +
+                        store.bases.used + store.stream_bytes + store.read_cache->used() + self.pool->idle_bytes();
              })
         .def_ro("pool", &Session::pool);
 }

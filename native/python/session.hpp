@@ -36,9 +36,9 @@ struct Session {
     std::unique_ptr<GathererPool> gatherers = std::make_unique<GathererPool>();
 
     // Guarded by the GIL.
-    Helpers helpers;                    // a read takes them away while it uses them
-    size_t helper_limit = 0;            // by `ram`
-    std::optional<size_t> own_cores;    // this process's share of them, once Python has been asked
+    Helpers helpers;                  // a read takes them away while it uses them
+    size_t helper_limit = 0;          // by `ram`
+    std::optional<size_t> own_cores;  // this process's share of them, once Python has been asked
     bool helpers_are_busy = false;
     int calls = 0;  // that use the files with the GIL released
     bool closed = false, taken_over = false;

@@ -24,7 +24,8 @@ char type_of(const char* format) {
 bool is_bfloat16_array(nb::handle value) {
     if (std::strcmp(Py_TYPE(value.ptr())->tp_name, "numpy.ndarray")) return false;
     const nb::object dtype = value.attr("dtype");
-    return nb::type_name(dtype.attr("type")).equal(nb::str("ml_dtypes.bfloat16")) && nb::cast<bool>(dtype.attr("isnative"));
+    return nb::type_name(dtype.attr("type")).equal(nb::str("ml_dtypes.bfloat16")) &&
+           nb::cast<bool>(dtype.attr("isnative"));
 }
 
 bool put_float(const Field& field, double value, bool exact, u8* to) {

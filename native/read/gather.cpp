@@ -72,7 +72,8 @@ bool Gatherer::emit(const Step* steps, size_t count) {
             for (const size_t output : channel) {
                 const Field& field = fields[plan.outputs[output].field];
                 if (const u64 index = place(output, *step); index != NOWHERE)
-                    wanted_.push_back(Wanted::in_row(step->row.bytes, field, reader.blobs.start(), request_->arrays[output] + index * field.size));
+                    wanted_.push_back(Wanted::in_row(step->row.bytes, field, reader.blobs.start(),
+                                                     request_->arrays[output] + index * field.size));
             }
         }
         if (!reader.framed(fields[plan.outputs[channel[0]].field], wanted_)) return false;
@@ -114,9 +115,11 @@ bool Gatherer::transition() {
     u8* const rows = scratch(rows_, 3 * layout.width);
     Row first, last, next;
     const u64 id = request.anchors[sample_];
-    const auto copy = source_->plan->wants_all_frames ? reader.row_copy(id, rows, first, request.length - 1) : Reader::Next::NEVER;
+    const auto copy =
+        source_->plan->wants_all_frames ? reader.row_copy(id, rows, first, request.length - 1) : Reader::Next::NEVER;
     if (copy == Reader::Next::COLD) return false;
-    if (copy == Reader::Next::NEVER && !reader.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
+    if (copy == Reader::Next::NEVER &&
+        !reader.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
     if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
     last = first;

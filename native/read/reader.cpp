@@ -96,7 +96,8 @@ const u8* Reader::small(const Row& row, const Field& field) {
 
 bool Reader::framed(const Field& field, const std::vector<Wanted>& values) {
     // No stream outlives an upgrade, so its values are all of one format.
-    if (values.empty() || !ValueShape(values[0].ref).is_format_1()) return frames_.decode(field, values.data(), values.size());
+    if (values.empty() || !ValueShape(values[0].ref).is_format_1())
+        return frames_.decode(field, values.data(), values.size());
     format1_.begin(view_->table->serial);
     for (const Wanted& value : values) {
         const u64 ahead = values.back().ref.at - value.ref.at;
@@ -109,7 +110,7 @@ bool Reader::framed(const Field& field, const std::vector<Wanted>& values) {
 u64 Reader::verify_framed(const Row& row, const Field& field, u64 ahead) {
     const Wanted value = Wanted::in_row(row.bytes, field, blobs.start(), /*to=*/nullptr);
     return ValueShape(value.ref).is_format_1() ? format1_.verify(blobs, value.ref, field.size, ahead)
-                                           : frames_.verify(field, value, ahead);
+                                               : frames_.verify(field, value, ahead);
 }
 
 bool Reader::ragged(const Ref& ref, Bytes& to) {

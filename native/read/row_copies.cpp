@@ -12,7 +12,8 @@ bool Reader::prefers_copy(u64 id) const {
     if (!layout.has_locators || view_->tape(ROWS).peek(view_->file(), id * layout.width, layout.width)) return false;
     const u64 page_start = id / PAGE_IDS * PAGE_IDS;
     // A page that is still filling can't be cached, and one that won't stay cached costs more than the row.
-    return page_start + PAGE_IDS <= view_->next && view_->tape(LOCATORS).holds(page_start * Locator::SIZE, PAGE_BYTES) &&
+    return page_start + PAGE_IDS <= view_->next &&
+           view_->tape(LOCATORS).holds(page_start * Locator::SIZE, PAGE_BYTES) &&
            (view_->next - id) * Locator::SIZE <= view_->table->store->read_cache->limit() / 4 * 3 &&
            blobs.tape().end() - blobs.start() <= Locator::RANGE;
 }
@@ -42,7 +43,8 @@ Reader::Next Reader::row_copy(u64 id, u8* to, Row& row, u64 steps_after) {
     const u64 size = std::min<u64>(largest_copy(layout.width), locator->end - blobs.start());
     const u64 step_bytes = steps_after ? (blobs.tape().end() - blobs.start()) / (view_->next - view_->first) : 0;
     const u64 before = locator->span - std::min(locator->span, size);
-    const u8* const bytes = blobs.get(locator->end - size, size, before, 2 * step_bytes * steps_after, locator->span + Cursor::MAX_AROUND);
+    const u8* const bytes =
+        blobs.get(locator->end - size, size, before, 2 * step_bytes * steps_after, locator->span + Cursor::MAX_AROUND);
     if (!bytes) return Next::COLD;
     if (!take_row_copy(layout, bytes + size, bytes, locator->end, to) ||
         row_checksum(*view_->map, id, to, layout.width) != load<u32>(to))
@@ -57,7 +59,8 @@ Reader::Next Reader::successor_of_copy(const Row& from, bool across_episodes, u8
     if (const u64 gap = from.back(); gap && gap == view_->gap && from.id + gap < view_->next) {
         const Next found = row_copy(from.id + gap, to, next, after / gap);
         if (found == Next::COLD) return found;
-        if (found == Next::FOUND && next.back() == gap) return across_episodes || !next.has(row::OPENS) ? found : Next::NEVER;
+        if (found == Next::FOUND && next.back() == gap)
+            return across_episodes || !next.has(row::OPENS) ? found : Next::NEVER;
     }
     Row whole;
     if (!row(from.id, scratch(whole_row_, view_->layout().width), whole, 0, after)) return Next::COLD;

@@ -10,11 +10,11 @@ namespace stepwell {
 enum TapeName { ROWS, BLOBS, EPISODES, STATE, REDO, PRIORITIES, MASSES, SUMS_1, SUMS_2, SUMS_3, LOCATORS, TAPES };
 
 enum Kind {
-    INLINE,   // in the row
-    CARRIED,  // a small X, which is normally the next_X in its stream's previous row
-    FRAMED,   // on the blob tape, as a run of frames
-    RAGGED,   // as plain bytes on the blob tape
-    MUTABLE,  // in the step's versions on the state tape
+    INLINE,     // in the row
+    CARRIED,    // a small X, which is normally the next_X in its stream's previous row
+    FRAMED,     // on the blob tape, as a run of frames
+    RAGGED,     // as plain bytes on the blob tape
+    MUTABLE,    // in the step's versions on the state tape
     PRECEDING,  // a framed X, which is found from its next_X. In a `Field` it is FRAMED, with a `successor_offset`.
 };
 
@@ -54,7 +54,7 @@ struct Field {
     char type;      // NumPy's kind: b, i, u, f or c; or E for bfloat16, U for str, and S for bytes
     size_t item;
     std::vector<i64> shape;
-    std::vector<Stack> stacks;  // if it is framed: the layouts to try, best first
+    std::vector<Stack> stacks;    // if it is framed: the layouts to try, best first
     size_t successor_offset = 0;  // of the next_X whose `Ref` leads to it, if it has none of its own
 
     double number(const u8* bytes) const;

@@ -55,7 +55,8 @@ std::vector<Stack> Stack::guesses(const std::vector<i64>& shape, size_t item) {
         const bool may_be_joined = axis == 0 || shape[axis] <= 4 * MAX_STACK;
         for (u32 count = 2; count <= MAX_STACK && size / count >= MIN_FRAME; ++count)
             if (shape[axis] == count || (may_be_joined && shape[axis] % count == 0))
-                for (const bool newest_first : {false, true}) found.push_back(along(shape, item, axis, count, newest_first));
+                for (const bool newest_first : {false, true})
+                    found.push_back(along(shape, item, axis, count, newest_first));
     }
     // A whole axis is a likelier stack than part of one, and a short one than a long one.
     const auto rank = [&](const Stack& stack) {

@@ -65,7 +65,8 @@ StreamHistory& Appender::history(Stream& stream) {
     const Layout& layout = view_.layout();
     const auto made = std::make_shared<StreamHistory>();
     made->channels.resize(layout.framed.size());
-    for (const Channel& channel : layout.framed) made->size += FrameNeeds(layout.fields[channel.field].size).stream_history;
+    for (const Channel& channel : layout.framed)
+        made->size += FrameNeeds(layout.fields[channel.field].size).stream_history;
     view_.table->store->histories.keep(made);
     stream.history = made;
     return *made;
@@ -99,7 +100,8 @@ bool Appender::put_framed(size_t step, Stream& stream, u8* row) {
 
         const u8* next = paired ? input(channel.successor, step, /*buffer=*/1) : nullptr;
         const ChannelValues values{input(channel.field, step), next, stream.place.open};
-        const EncodedValues encoded = encoder_.encode({blobs_, field, own[i], shared[i], view_.table->store->bases}, values);
+        const EncodedValues encoded =
+            encoder_.encode({blobs_, field, own[i], shared[i], view_.table->store->bases}, values);
         if (field.successor_offset) {
             store(row + field.offset, encoded.now.sum);
             row[field.offset + sizeof encoded.now.sum] = u8(encoded.frames_between);
@@ -175,13 +177,15 @@ void Appender::put_locator(const u8* row) {
     for (auto channel = layout.framed.rbegin(); channel != layout.framed.rend(); ++channel) {
         const Field& field = layout.fields[channel->successor >= 0 ? channel->successor : channel->field];
         const Ref ref = Ref::from(row + field.offset, view_.tape(BLOBS).start());
-        if (ref.at <= start && ref.at + 4096 >= low) low = std::min(low, ref.at - std::min(ref.at, ValueShape(ref).span()));
+        if (ref.at <= start && ref.at + 4096 >= low)
+            low = std::min(low, ref.at - std::min(ref.at, ValueShape(ref).span()));
     }
     u8 copy[largest_copy(MAX_COPIED_ROW)];
     const size_t size = put_row_copy(layout, row, start, copy);
     const u64 bits = Locator{start + size, start + size - low + MAX_TRAILER}.bits();
     blobs_.write(copy, bits ? size : 0, nullptr, 0);
-    store(buffers_[LOCATORS].claim(view_.file(), view_.tape(LOCATORS), next_ * Locator::SIZE, Locator::SIZE), bits, Locator::SIZE);
+    store(buffers_[LOCATORS].claim(view_.file(), view_.tape(LOCATORS), next_ * Locator::SIZE, Locator::SIZE), bits,
+          Locator::SIZE);
 }
 
 void Appender::add(size_t step, Stream& stream, bool lasts) {

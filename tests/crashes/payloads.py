@@ -32,7 +32,9 @@ def _film():
 
 _FILM = _film()
 # It changes its kind every few frames, so that each codec has its turn.
-_VIEWS = np.concatenate([films.FILMS[name](9, 4, 32) for name in ("camera", "tiles", "render")] + [films.palette(9, 4, 32, 8)])
+_VIEWS = np.concatenate(
+    [films.FILMS[name](9, 4, 32) for name in ("camera", "tiles", "render")] + [films.palette(9, 4, 32, 8)]
+)
 
 
 def _hash(tags, width=None):

@@ -48,7 +48,9 @@ def record_edges(frames):
 
 def mutated(rng, frames):
     if rng.random() < 0.05:
-        return frames._replace(refs=np.frombuffer(mutate(rng, frames.refs.tobytes()), np.uint8).reshape(frames.refs.shape))
+        return frames._replace(
+            refs=np.frombuffer(mutate(rng, frames.refs.tobytes()), np.uint8).reshape(frames.refs.shape)
+        )
     records = bytearray(frames.records)
     at = rng.randrange(len(records)) if rng.random() < 0.4 else rng.choice(record_edges(frames))
     part = slice(max(0, at - (reach := rng.choice((3, 8, 100)))), at + reach)

@@ -14,6 +14,7 @@ import pytest
 from crashes import payloads, processes
 from crashes.mutating import mutate
 from support import STRESS
+from support.contents import columns
 
 import stepwell
 from stepwell import _native
@@ -53,13 +54,6 @@ def changed(table, tape, at, size, change):
         opened.native.write(tape, at, original)
 
 
-def contents(batch):
-    return {
-        name: [np.asarray(item).tobytes() for item in column] if type(column) is list else column.tobytes()
-        for name, column in batch.items()
-    }
-
-
 def open_format_1(path, ram):
     shutil.copytree(Path(__file__).parents[1] / "compatibility" / "format1" / "closed", path)
     return stepwell.open(path, ram=ram)
@@ -67,9 +61,13 @@ def open_format_1(path, ram):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_mutated_frames_are_refused_or_come_back_right(path, ram, version):
-    rng, store, counts = random.Random(ram), (build if version == 2 else open_format_1)(path, ram), collections.Counter()
+    rng, store, counts = (
+        random.Random(ram),
+        (build if version == 2 else open_format_1)(path, ram),
+        collections.Counter(),
+    )
     tables = [store.tables[name] for name in (("frames", "text", "vectors", *SHAPES) if version == 2 else ["replay"])]
-    right = {table.name: contents(table.get(table.ids)) for table in tables}
+    right = {table.name: columns(table.get(table.ids)) for table in tables}
     for _ in range(25_000 if STRESS else 3000):
         table = rng.choice(tables)
         _native.use_vector_unit(rng.random() < 0.8)
@@ -77,11 +75,13 @@ def test_mutated_frames_are_refused_or_come_back_right(path, ram, version):
         at = rng.randrange(opened.entry.tape(Tape.BLOBS).start, end := opened.head().blob)
         with changed(table, Tape.BLOBS, at, min(64, end - at), functools.partial(mutate, rng)):
             try:
-                assert contents(table.get(table.ids)) == right[table.name]
+                assert columns(table.get(table.ids)) == right[table.name]
                 counts["unchanged"] += 1
             except stepwell.StepwellError as error:
                 counts[str(error).split(", ")[-1].split(".")[0]] += 1
-    processes.report(f"mutated frames of format {version}, ram={ram}{', sanitized' * ('ASAN_OPTIONS' in os.environ)}", counts)
+    processes.report(
+        f"mutated frames of format {version}, ram={ram}{', sanitized' * ('ASAN_OPTIONS' in os.environ)}", counts
+    )
     # The mutations must get past the first checks, to those inside the patches.
     assert {"a patch runs past its frame", "a patch runs out of bytes", "a frame's checksum is wrong"} <= counts.keys()
 

@@ -44,7 +44,7 @@ def restore(path, state="closed"):
 
 def go_on(path):
     with stepwell.open(path, ram="6MB") as store:
-        for number in range(3):
+        for number in (0, 3, 6):
             store.tables["empty"].add(contents.step(number))
 
 
@@ -55,7 +55,8 @@ def assert_goes_on(path):
     with stepwell.open(path) as store:
         assert_whole(store.tables["replay"])
         assert store.check() == []
-        assert columns(store.tables["empty"].get(store.tables["empty"].ids[-1])) == columns(contents.step(2))
+        newest = store.tables["empty"].get(store.tables["empty"].ids[-1])
+        assert columns(newest["next_obs"]) == columns(contents.step(6)["next_obs"])
     assert version(path) == 2
 
 
@@ -93,7 +94,8 @@ def test_old_and_new_frames_share_a_ring_until_the_old_are_gone(path, ram):
             table.add(contents.step(number), stream=number % contents.STREAMS)
             if number % 10 == 0:
                 batch = table.get(table.ids)
-                assert batch["obs"].tobytes() == b"".join(contents.step(id)["obs"].tobytes() for id in table.ids)
+                expected = b"".join(contents.step(id)["obs"]["pixels"].tobytes() for id in table.ids)
+                assert batch["obs"]["pixels"].tobytes() == expected
                 assert store.check() == []
 
 

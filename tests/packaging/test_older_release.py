@@ -38,7 +38,9 @@ def older(tmp_path_factory):
     # Without `site`, the editable install's hook is left out.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), *filter(None, sys.path)])}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return lambda *words: subprocess.Popen([sys.executable, "-S", "-c", *map(str, words)], env=environment, text=True, **pipes)
+    return lambda *words: subprocess.Popen(
+        [sys.executable, "-S", "-c", *map(str, words)], env=environment, text=True, **pipes
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.* has reached disk=")

@@ -53,7 +53,9 @@ def test_it_serves_as_reward_priority_and_state_but_not_as_a_large_id(store):
     ones = torch.ones(300, 2, dtype=torch.bfloat16)
     table.extend({"reward": ones[:, 0] * 1.5, "state": ones}, priorities=torch.arange(300).eq(0).bfloat16())
     table.update([0], {"state": ones[:1] * 7})
-    assert_same(table.sample(1, n_step=3, gamma=1), {"reward": np.array([4.5], bfloat16), "state": np.full((1, 2), 7, bfloat16)})
+    assert_same(
+        table.sample(1, n_step=3, gamma=1), {"reward": np.array([4.5], bfloat16), "state": np.full((1, 2), 7, bfloat16)}
+    )
     with pytest.raises(ValueError, match="may have rounded"):
         table.get(torch.tensor([257]).bfloat16())
 

@@ -23,7 +23,7 @@ def main(path, source, ram, batch_size, alpha):
                 table.set_priorities(batch, batch.ids % 7 + 1)
 
     # NumPy's code is paged in on first use, whoever uses it.
-    with stepwell.open(ram="4MB") as store:
+    with stepwell.open(ram=min(ram, 8_000_000)) as store:
         work(store.table("replay", alpha=alpha), 0, 2)
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")

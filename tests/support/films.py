@@ -39,7 +39,9 @@ def render(frames, height, width):
 
 def tiles(frames, height, width):
     random = np.random.default_rng(0)
-    chosen = random.integers(0, 256, (12, 8, 8, 3), np.uint8)[random.integers(12, size=(height // 8 + 3, width // 8 + 3))]
+    chosen = random.integers(0, 256, (12, 8, 8, 3), np.uint8)[
+        random.integers(12, size=(height // 8 + 3, width // 8 + 3))
+    ]
     return _scrolled(np.concatenate(np.concatenate(chosen, axis=1), axis=1), frames, height, width)
 
 

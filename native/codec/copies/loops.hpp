@@ -56,7 +56,7 @@ private:
     void consider(bool from_parent, i64 offset) {
         const size_t source = from_parent ? pixel_ + offset : pixel_ - offset;
         if (std::abs(offset) > Operation::MAX_OFFSET || source >= (from_parent ? pixels_ : pixel_)) return;
-        const u8 *const from = (from_parent ? job_.parent : job_.frame) + source * unit_;
+        const u8* const from = (from_parent ? job_.parent : job_.frame) + source * unit_;
         const u8* const to = job_.frame + pixel_ * unit_;
         const size_t most = std::min(Operation::MAX_LENGTH, pixels_ - std::max(source, pixel_)) * unit_;
         if (most <= longest_ || from[longest_] != to[longest_]) return;

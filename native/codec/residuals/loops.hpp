@@ -15,7 +15,8 @@ struct Residuals {
 
     static Pixels32 of(Pixels32 block, const Pixels32& prediction) {
         for (size_t i = 0; i < PLANES; ++i)
-            block.parts[i] = add<Lane>(subtract<Lane>(block.parts[i], prediction.parts[i]), digit_bias()) ^ digit_bias();
+            block.parts[i] =
+                add<Lane>(subtract<Lane>(block.parts[i], prediction.parts[i]), digit_bias()) ^ digit_bias();
         Pixels32 planes = block.to_planes();
         if constexpr (HAS_GREEN) {
             planes.parts[0] = subtract<u8>(planes.parts[0], planes.parts[1]);
@@ -31,7 +32,8 @@ struct Residuals {
         }
         Pixels32 block = planes.from_planes();
         for (size_t i = 0; i < PLANES; ++i)
-            block.parts[i] = add<Lane>(subtract<Lane>(block.parts[i] ^ digit_bias(), digit_bias()), prediction.parts[i]);
+            block.parts[i] =
+                add<Lane>(subtract<Lane>(block.parts[i] ^ digit_bias(), digit_bias()), prediction.parts[i]);
         return block;
     }
 };
@@ -47,8 +49,8 @@ struct Candidate {
 
     Candidate(const Block<PIXELS>& block, const Block<PIXELS>& prediction)
         : planes(Residuals<PIXELS>::of(block, prediction)) {
-        static constexpr u8 FOLDS[3][16] = {{4, 5, 6, 7, 0, 0, 0, 0, 12, 13, 14, 15}, {2, 3, 0, 0, 0, 0, 0, 0, 10, 11},
-                                            {1, 0, 0, 0, 0, 0, 0, 0, 9}};
+        static constexpr u8 FOLDS[3][16] = {
+            {4, 5, 6, 7, 0, 0, 0, 0, 12, 13, 14, 15}, {2, 3, 0, 0, 0, 0, 0, 0, 10, 11}, {1, 0, 0, 0, 0, 0, 0, 0, 9}};
         // The first of each group's bytes gets the bits of all eight.
         u8 folded[8 * GROUPS];
         for (size_t i = 0; i < bytes_in(PIXELS); ++i) {
@@ -122,7 +124,8 @@ std::optional<Cost> encode(const Encoding& job) {
                 const Candidate<PIXELS> other(block, load_block<PIXELS>(job.frame + at - row, area, count));
                 if ((from_above = other.size < best.size)) best = other;
             }
-            const u64 control = best.codes << CODES_SHIFT | std::min<size_t>(skipped, LONG_SKIP) << SKIP_SHIFT | from_above;
+            const u64 control =
+                best.codes << CODES_SHIFT | std::min<size_t>(skipped, LONG_SKIP) << SKIP_SHIFT | from_above;
             store(out.down -= CONTROL, control, CONTROL);
             if (skipped >= LONG_SKIP) out.up = put_varint(out.up, skipped);
             out.up = best.pack(out.up);
@@ -171,7 +174,7 @@ void decode(const Decoding& job, const Image& image) {
     const u8 *data = job.body, *controls = job.end, *const end = job.end;
     u8 *picture = job.frame, *const last_picture = job.frame + job.size - area * PLANES;
     // A frame with no parent is predicted from zeros instead.
-    if (!job.has_parent) 
+    if (!job.has_parent)
         for (size_t at = 0; at < job.size; at += area * step_of(PIXELS))
             std::memset(job.frame + at, 0, std::min(area, has_above + BLOCK_PIXELS) * step_of(PIXELS));
     const u64 forbidden = job.has_parent ? 0 : LONG_SKIP << SKIP_SHIFT;
@@ -187,7 +190,8 @@ void decode(const Decoding& job, const Image& image) {
             picture += area * PLANES;
         }
         const bool from_above = control & FROM_ABOVE;
-        if (__builtin_expect((control & forbidden) | (pixel < has_above ? from_above : !from_above & !job.has_parent), 0))
+        if (__builtin_expect((control & forbidden) | (pixel < has_above ? from_above : !from_above & !job.has_parent),
+                             0))
             damaged("residuals have no prediction");
 
         Block<PIXELS> planes;
@@ -202,7 +206,8 @@ void decode(const Decoding& job, const Image& image) {
         // The next record of a read most likely follows this one. Both it and the frame may be far from the cache.
         __builtin_prefetch(data + body_size);
         for (size_t line = 0; line < BLOCK_PIXELS * PLANES; line += PIXELS == RGB_PLANES ? BLOCK_PIXELS : 64)
-            __builtin_prefetch(to + WRITE_AHEAD + (PIXELS == RGB_PLANES ? line / BLOCK_PIXELS * area : line), /*write=*/1);
+            __builtin_prefetch(to + WRITE_AHEAD + (PIXELS == RGB_PLANES ? line / BLOCK_PIXELS * area : line),
+                               /*write=*/1);
         const u8* const from = to - (row & -size_t(from_above));
         if (__builtin_expect(pixel + BLOCK_PIXELS <= area, 1))
             Residuals<PIXELS>::applied(planes, Block<PIXELS>::load(from, area)).store(to, area);

@@ -20,9 +20,9 @@ constexpr size_t WRITE_AHEAD = 1024;
 
 // How to unpack two groups into 16 bytes.
 struct alignas(64) Unpacking {
-    u8 windows[16];     // for each two values, the bytes that hold them
-    u16 to_first[8];    // multiplying by this leaves the first value at the bottom of the high word
-    u16 to_second[8];   // and by this, the second value at bit 8 of the low word
+    u8 windows[16];    // for each two values, the bytes that hold them
+    u16 to_first[8];   // multiplying by this leaves the first value at the bottom of the high word
+    u16 to_second[8];  // and by this, the second value at bit 8 of the low word
     u8 masks[16];
 };
 

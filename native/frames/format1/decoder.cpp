@@ -15,9 +15,7 @@ constexpr size_t CORE_CACHE = 256 << 10;
 
 }  // namespace
 
-Decoder::FrameRef Decoder::follow(u64 from, u64 code) {
-    return {from - unzigzag(code >> 1), bool(code & 1)};
-}
+Decoder::FrameRef Decoder::follow(u64 from, u64 code) { return {from - unzigzag(code >> 1), bool(code & 1)}; }
 
 void Decoder::begin(u64 owner) {
     owner_ = owner;
@@ -136,4 +134,4 @@ bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahe
     return true;
 }
 
-}  // namespace stepwell
+}  // namespace stepwell::format1

@@ -66,4 +66,4 @@ private:
     std::vector<Parent> parents_;
 };
 
-}  // namespace stepwell
+}  // namespace stepwell::format1

@@ -92,4 +92,4 @@ void apply_patch(const u8* body, size_t literals, size_t ops, u8* frame, size_t 
     run<Portable>(body, literals, ops, frame, frame_size);
 }
 
-}  // namespace stepwell
+}  // namespace stepwell::format1

@@ -13,4 +13,4 @@ namespace stepwell::format1 {
 // Safe for any input: it throws rather than leave `body` or the frame.
 void apply_patch(const u8* body, size_t literals, size_t ops, u8* frame, size_t frame_size);
 
-}  // namespace stepwell
+}  // namespace stepwell::format1

@@ -75,7 +75,9 @@ def unfix_fields(table: OpenTable, **values: Any) -> None:
         if table.native.span()[1] == 0:
             emptied = [["keep", table.table_id, tape, 0, 0] for tape in table.entry.tapes]
             table.store.journal.commit(
-                ["set", table.table_id, {"fields": None, "kinds": None, "seals": [Seal()], **values}], *emptied, urgent=True
+                ["set", table.table_id, {"fields": None, "kinds": None, "seals": [Seal()], **values}],
+                *emptied,
+                urgent=True,
             )
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from stepwell._errors import FieldError, UsageError
 from stepwell._pickles import pickled_as
-from stepwell._schema import names
-from stepwell._schema import bfloat16
-from stepwell._schema.convert import to_numbers, Array, cast, to_array
+from stepwell._schema import bfloat16, names
+from stepwell._schema.convert import Array, cast, to_array, to_numbers
 from stepwell._schema.field import Field
 
 _ID = Field((), np.int64)

@@ -11,7 +11,7 @@ from stepwell._os import sizes
 from stepwell._os.guards import holding
 from stepwell._schema import arguments
 from stepwell._tables import sharing
-from stepwell._tables.store_handle import Address, Options, clean_budgets, find_open, is_at, WritePolicy, open_store
+from stepwell._tables.store_handle import Address, Options, WritePolicy, clean_budgets, find_open, is_at, open_store
 
 StoreLike = Store | PathLike | None
 
@@ -35,7 +35,9 @@ def _open_once(path: str | None, must_exist: bool = False) -> Store:
         found = _opened.get(path)
         if found is None or handle_of(found).closed or (path and not handle_of(found).is_at_its_path()):
             options = Options(*clean_budgets(_budget("STEPWELL_RAM"), _budget("STEPWELL_DISK")), must_exist=must_exist)
-            found = _opened[path] = as_store(open_store(path, options, WritePolicy(evict=False, compress=True), seed=None))
+            found = _opened[path] = as_store(
+                open_store(path, options, WritePolicy(evict=False, compress=True), seed=None)
+            )
         return found
 
 

@@ -33,7 +33,9 @@ class FramePacker:
 def unpack(packed: PackedFrames, to: Array, places: Array) -> None:
     """Puts the first values at these indexes of `to`, whose leading axes count as one."""
     wanted = packed.order < len(places)
-    _native_packer(packed.field).unpack(packed.records, packed.refs[wanted], places[packed.order[wanted]], _as_bytes(to))
+    _native_packer(packed.field).unpack(
+        packed.records, packed.refs[wanted], places[packed.order[wanted]], _as_bytes(to)
+    )
 
 
 def _native_packer(field: Field) -> _native.FramePacker:

@@ -13,7 +13,7 @@ from stepwell._errors import FieldError, StepwellError, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import names
 from stepwell._schema.arguments import OwnStream
-from stepwell._schema.convert import to_numbers, Array, to_array
+from stepwell._schema.convert import Array, to_array, to_numbers
 
 Step = dict[str, Any]
 

@@ -19,7 +19,7 @@ from stepwell._collect.workers.failures import WrongType
 from stepwell._errors import FieldError, FileError
 from stepwell._os.cgroups import memory_limit
 from stepwell._os.sizes import show_size
-from stepwell._schema.convert import to_numbers, Array, to_array
+from stepwell._schema.convert import Array, to_numbers
 
 _ALIGNMENT = 64
 

@@ -26,7 +26,8 @@ def picture(value: Array) -> Array:
     value = value[::skip, ::skip, -1 if value.shape[2] % 3 else -3 :]
     if value.dtype == np.uint8 and value.max() > 1:
         return np.ascontiguousarray(value)
-    value = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0) / 2
+    with np.errstate(invalid="ignore"):
+        value = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0) / 2
     low, high = min(0, value.min()), max(0.5, value.max())
     return np.ascontiguousarray(((value - low) / (high - low) * 255).round(), np.uint8)
 

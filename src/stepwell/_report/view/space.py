@@ -17,7 +17,9 @@ def render(table: Table) -> list[Html]:
     steps, sizes, rows = max(1, usage.steps), field_sizes(table), []
     for name, field in table.fields.items():
         raw, stored = sizes[name]
-        rows.append([name, f"{dtype_name(field)} {field.shape}", show_size(raw), *_cells(stored, steps, usage.disk_bytes)])
+        rows.append(
+            [name, f"{dtype_name(field)} {field.shape}", show_size(raw), *_cells(stored, steps, usage.disk_bytes)]
+        )
     rest = usage.disk_bytes - sum(size.disk_bytes for size in sizes.values())
     if table.alpha is not None:
         rows.append([tag("em", "priorities"), "", "", *_cells(16 * steps, steps, usage.disk_bytes)])
