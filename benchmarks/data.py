@@ -14,7 +14,7 @@ Step = dict[str, Any]
 
 @dataclass
 class Recording:
-    """Step i sees `frames[stacks[i, :-1]]`, and then `frames[stacks[i, 1:]]`, each as `arrange` lays out a batch of them."""
+    """Step i sees `frames[stacks[i, :-1]]`, and then `frames[stacks[i, 1:]]`, as `arrange` lays them out."""
 
     frames: np.ndarray
     stacks: np.ndarray

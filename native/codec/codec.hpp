@@ -44,7 +44,7 @@ struct Decoding {
 
 struct Codec {
     bool works_alone, works_from_parent;
-    // Gives up as soon as it knows that the body won't fit the limit.
+    // Gives up as soon as the body won't fit the limit, or is unlikely to.
     std::optional<Cost> (*encode)(const Encoding&, CodecScratch&);
     void (*decode)(const Decoding&, CodecScratch&);
 };
@@ -59,6 +59,11 @@ public:
         : up(job.body), down(job.body + job.limit + Encoding::SLACK), job_(job), end_(down) {}
 
     bool fits() const { return size_t(down - up) >= Encoding::SLACK; }
+    // Whether, after `done` of the frame's bytes, it has used far more than their share of the limit.
+    bool is_hopeless(size_t done) const {
+        const size_t used = up - job_.body + (end_ - down), grace = 16 << 10;
+        return used > grace && (used - grace) * job_.image.size > 2 * job_.limit * done;
+    }
     // Closes the gap between them, and returns the body's size.
     size_t join() {
         std::memmove(up, down, end_ - down);

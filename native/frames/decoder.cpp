@@ -7,8 +7,9 @@ namespace {
 
 // A long window is decoded in parts of about this many records.
 constexpr size_t MAX_PLANNED = 256;
-// A frame of up to this size can be put together in a core's own cache.
-constexpr size_t CORE_CACHE = 256 << 10;
+// A frame of up to these sizes can be put together in a core's own cache, and in the first level of it. A single frame
+// has no second place to go to, so only then is that worth another copy.
+constexpr size_t CORE_CACHE = 256 << 10, FIRST_CACHE = 32 << 10;
 
 // Whether one read should fetch the bytes up to `end`, and the later ones from `start` on.
 bool is_near(u64 end, u64 start, u64 later_end) { return later_end >= end && start <= end + 4096; }
@@ -148,8 +149,8 @@ void FrameDecoder::check(const Value& value) const {
 
 bool FrameDecoder::run_plan() {
     const bool has_whole_frames = stack_.has_whole_frames(size_);
-    writes_in_place_ =
-        has_whole_frames && !(bypass_caches && frame_size_ <= CORE_CACHE && (stack_.count > 1 || !getenv("DIRECT")));
+    const size_t largest_bypassed = stack_.count > 1 ? CORE_CACHE : FIRST_CACHE;
+    writes_in_place_ = has_whole_frames && !(bypass_caches && frame_size_ <= largest_bypassed);
     if (!writes_in_place_) {
         u8* const start = scratch(working_bytes_, (has_whole_frames ? frame_size_ : size_) + 64);
         working_ = start + -reinterpret_cast<uintptr_t>(start) % 64;

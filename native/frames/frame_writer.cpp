@@ -9,6 +9,8 @@ constexpr u16 LONGEST_WAIT = 127;
 // A reader is unlikely to have a larger base at hand, and must decode it too.
 constexpr size_t CACHED_BASE = 128 << 10;
 constexpr size_t MAX_BASES = 16;
+// A new scene that flickers needs several bases, so only this many misses in a row say that bases don't pay.
+constexpr u32 NEW_BASES = 8;
 // A base is replaced once its keys have cost this many new ones. More hardly saves space, and fewer crowd the cache.
 constexpr float MAX_DEBT = 6;
 
@@ -33,13 +35,22 @@ void FrameWriter::write(const u8* bytes, const u8* previous) {
         write_alone(bytes);
 }
 
+// A frame that has little in common with the one before is better off as a key. Where scenes take turns, a base is like
+// it.
+size_t FrameWriter::largest_delta() const {
+    float bytes = 2 * table_.key_cost.bytes + float(size_) / 16;
+    if (table_.delta_cost.is_known && table_.base_trial.is_due())
+        bytes =
+            std::min(bytes, std::max({table_.alone_cost.bytes / 2, 1.5f * table_.delta_cost.bytes, float(size_) / 16}));
+    return std::min(largest_body(), size_t(bytes));
+}
+
 bool FrameWriter::write_delta(const u8* bytes, const u8* previous) {
     const bool chain_goes_on = stream_.frames.back().depth + 1 < table_.chain_length;
     // Where chains don't pay, it still finds out now and then whether they have come to.
     const bool is_probe = table_.chain_length == 1 && table_.delta_probe.take_turn();
     if (!chain_goes_on && !is_probe) return false;
-    // A frame that has little in common with the one before is better off as a key.
-    const size_t limit = std::min(largest_body(), size_t(2 * table_.key_cost.bytes) + size_ / 16);
+    const size_t limit = is_probe ? largest_body() : largest_delta();
     const auto encoded = table_.from_previous.run({table_.image, bytes, previous, limit, nullptr}, room_);
     if (table_.from_previous.has_met_cut()) table_.alone.try_all_next();
     if (is_probe) table_.delta_cost = {};
@@ -64,9 +75,10 @@ bool FrameWriter::write_from_base(const u8* bytes) {
     const size_t limit = std::min(largest_body(), size_t(worth));
     auto encoded = table_.from_base.run({table_.image, bytes, base->bytes.data(), limit, nullptr}, room_);
     if (!encoded) {
-        table_.base_trial.failed(LONGEST_WAIT);
+        if (size_ > CACHED_BASE || ++table_.base_misses % NEW_BASES == 0) table_.base_trial.failed(LONGEST_WAIT);
         return false;
     }
+    table_.base_misses = 0;
     table_.base_trial.succeeded();
     base->debt += encoded->cost.bytes - std::min(encoded->cost.bytes, size_t(table_.delta_cost.bytes));
     // Beside its bytes on disk, a base costs readers room in their cache.

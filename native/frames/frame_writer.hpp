@@ -37,6 +37,7 @@ public:
 
 private:
     size_t largest_body() const { return size_ - size_ / 8; }
+    size_t largest_delta() const;
     bool write_delta(const u8* bytes, const u8* previous);
     bool write_from_base(const u8* bytes);
     void write_alone(const u8* bytes);

@@ -55,6 +55,7 @@ struct TableChannel {
     TypicalCost delta_cost, key_cost, alone_cost;
     u32 chain_length = 2;
     Backoff delta_probe, base_trial;
+    u64 base_misses = 0;                     // in a row
     std::vector<std::weak_ptr<Base>> bases;  // the one used last comes first. A `Cache` holds them.
 
     // When frames change their kind, what didn't pay for the last kind is worth trying at once.

@@ -46,7 +46,8 @@ public:
     void limit_mapping(u64 size);
     void forget_resident_pages();
     u64 mapped_bytes() const;
-    bool writes_in_place(u64 end) const { return mapped_writes_ && end <= limit_.load(std::memory_order_relaxed); }
+    bool can_map(u64 end) const { return end <= limit_.load(std::memory_order_relaxed); }
+    bool writes_in_place(u64 end) const { return mapped_writes_ && can_map(end); }
     bool can_probe_cache() const { return can_probe_.load(std::memory_order_relaxed); }
     void close() { mapping_.close(); }
 

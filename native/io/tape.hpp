@@ -39,6 +39,12 @@ struct Tape {
         return at + size <= bounds[i + 1] ? file.peek(offsets[i] + at - bounds[i], size) : nullptr;
     }
 
+    // Whether `peek` gives these bytes once they have been read.
+    bool can_map(const DataFile& file, u64 at, u64 size) const {
+        const size_t i = extent(at);
+        return holds(at, size) && file.can_map(offsets[i] + at - bounds[i] + size);
+    }
+
     void prefetch(const DataFile& file, u64 at, u64 size) const {
         if (const u8* data = peek(file, at, size)) prefetch_lines(data, size);
     }

@@ -51,6 +51,8 @@ inline Vec operator^(Vec a, Vec b) { return {_mm256_xor_si256(a.bits, b.bits)}; 
 inline Vec multiply_low(Vec a, Vec b) { return {_mm256_mullo_epi16(a.bits, b.bits)}; }
 inline Vec multiply_high(Vec a, Vec b) { return {_mm256_mulhi_epu16(a.bits, b.bits)}; }
 
+inline Vec shift_left(Vec a, Vec counts) { return {_mm256_sllv_epi64(a.bits, counts.bits)}; }
+
 inline Vec halve(Vec a) { return {_mm256_avg_epu8(a.bits, _mm256_setzero_si256())}; }
 inline Vec signs(Vec a) { return {_mm256_cmpgt_epi8(_mm256_setzero_si256(), a.bits)}; }
 inline bool is_zero(Vec a) { return _mm256_testz_si256(a.bits, a.bits); }

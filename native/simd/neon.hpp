@@ -53,6 +53,10 @@ inline Vec multiply_high(Vec a, Vec b) {
     });
 }
 
+inline Vec shift_left(Vec a, Vec counts) {
+    return by_half<u8>(a, counts, [](uint8x16_t x, uint8x16_t y) { return vshlq_u64(uint64x2_t(x), int64x2_t(y)); });
+}
+
 inline Vec halve(Vec a) { return {vrshrq_n_u8(a.low, 1), vrshrq_n_u8(a.high, 1)}; }
 inline Vec signs(Vec a) { return {vcltzq_s8(vreinterpretq_s8_u8(a.low)), vcltzq_s8(vreinterpretq_s8_u8(a.high))}; }
 inline bool is_zero(Vec a) { return !vmaxvq_u8(a.low | a.high); }

@@ -66,6 +66,13 @@ inline Vec multiply_high(Vec a, Vec b) {
     return by_lane<u16>(a, b, [](u32 x, u32 y) { return x * y >> 16; });
 }
 
+// Each 64-bit lane by its own count, from 0 to 64.
+inline Vec shift_left(Vec a, Vec counts) {
+    for (size_t at = 0; at < 32; at += 8)
+        store(a.bytes + at, counts.bytes[at] < 64 ? load<u64>(a.bytes + at) << counts.bytes[at] : 0);
+    return a;
+}
+
 // Half of each byte, rounded up.
 inline Vec halve(Vec a) {
     return by_lane<u8>(a, a, [](u32 x, u32) { return (x + 1) / 2; });

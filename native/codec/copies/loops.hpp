@@ -94,10 +94,10 @@ std::optional<Cost> encode(const Encoding& job, u32* hashes) {
         std::memcpy(out.up, job.frame + done * unit, operation.literals * unit);
         out.up += operation.literals * unit;
         store(out.down -= Operation::SIZE, operation.bits());
-        if (!out.fits()) return {};
+        if (!out.fits() || out.is_hopeless(done * unit)) return {};
         done += operation.literals + operation.length;
     }
-    return Cost{out.join(), 20 * operations + size / (job.parent ? 10 : 16)};
+    return Cost{out.join(), 30 * operations + size / (job.parent ? 10 : 16)};
 }
 
 // Copies whole vectors, so it reads and writes up to 32 bytes too many.

@@ -62,7 +62,7 @@ std::optional<Cost> encode(const Encoding& job) {
             *out.up = job.frame[at + bit];
             out.up += operation.mask >> bit & 1;
         }
-        if (!out.fits()) return {};
+        if (!out.fits() || out.is_hopeless(at)) return {};
         last = at;
         done = at + 8;
     }

@@ -67,20 +67,23 @@ struct Candidate {
 
     // Writes up to eight bytes past what it returns.
     u8* pack(u8* to) const {
-        u8 values[8 * GROUPS];
+        u8 packed[8 * GROUPS];
         for (size_t i = 0; i < bytes_in(PIXELS); ++i) {
-            const Vec masks = load_halves(UNPACKINGS.by_codes[codes >> 12 * i & 63].masks,
-                                          UNPACKINGS.by_codes[codes >> (12 * i + 6) & 63].masks);
-            store_vec(values + 32 * i, add<u8>(planes.parts[i], halve(masks)) & masks);
+            const unsigned low = codes >> 12 * i & 63, high = codes >> (12 * i + 6) & 63;
+            const Vec masks = load_halves(UNPACKINGS.by_codes[low].masks, UNPACKINGS.by_codes[high].masks);
+            Vec bits = add<u8>(planes.parts[i], halve(masks)) & masks;
+            Vec widths = load_halves(bytes_of(UNPACKINGS.widths[low]), bytes_of(UNPACKINGS.widths[high]));
+            // Neighbours join, until a group is one number. That moves to the top, and its bytes turn round.
+            for (const auto& [first, second] : JOINS.halves) {
+                bits = shift_left(shuffle(bits, load_twice(first)), widths) | shuffle(bits, load_twice(second));
+                widths = add<u8>(widths, widths);
+            }
+            bits = shift_left(bits, subtract<u8>(load_twice(JOINS.sixty_fours), widths));
+            store_vec(packed + 32 * i, shuffle(bits, load_twice(JOINS.turned)));
         }
         for (size_t group = 0; group < GROUPS; ++group) {
-            const unsigned width = width_of(codes >> 3 * group & 7);
-            u64 bits = load<u64>(values + 8 * group);
-            bits = (bits & 0x00FF00FF00FF00FF) << width | (bits >> 8 & 0x00FF00FF00FF00FF);
-            bits = (bits & 0x0000FFFF0000FFFF) << 2 * width | (bits >> 16 & 0x0000FFFF0000FFFF);
-            bits = (bits & 0xFFFFFFFF) << 4 * width | bits >> 32;
-            store(to, __builtin_bswap64(bits << (-8 * width & 63)));
-            to += width;
+            std::memcpy(to, packed + 8 * group, 8);
+            to += width_of(codes >> 3 * group & 7);
         }
         return to;
     }

@@ -29,6 +29,7 @@ struct alignas(64) Unpacking {
 struct Unpackings {
     Unpacking by_codes[64] = {};
     u8 sizes[64] = {};
+    u64 widths[64][2] = {};
 
     constexpr Unpackings() {
         for (unsigned codes = 0; codes < 64; ++codes) {
@@ -46,11 +47,33 @@ struct Unpackings {
                 unpacking.masks[2 * lane] = unpacking.masks[2 * lane + 1] = u8((1 << width) - 1);
             }
             sizes[codes] = u8(bits / 8);
+            widths[codes][0] = width_of(codes % 8);
+            widths[codes][1] = width_of(codes / 8);
         }
     }
 };
 
 constexpr Unpackings UNPACKINGS;
+
+// What packing two groups needs.
+struct Joins {
+    // For runs of 2, 4 and 8 bytes: the shuffles that leave only a run's first half, or its second, at its start.
+    u8 halves[3][2][16] = {};
+    u8 turned[16] = {};
+    u8 sixty_fours[16] = {64, 0, 0, 0, 0, 0, 0, 0, 64};
+
+    constexpr Joins() {
+        for (unsigned at = 0; at < 16; ++at) {
+            turned[at] = u8(at ^ 7);
+            for (unsigned round = 0, half = 1; round < 3; ++round, half *= 2) {
+                halves[round][0][at] = u8(at & half ? 128 : at);
+                halves[round][1][at] = u8(at & half ? 128 : at + half);
+            }
+        }
+    }
+};
+
+constexpr Joins JOINS;
 
 // The code of the least width that holds a zigzag-coded byte.
 constexpr std::array<u8, 256> make_codes() {

@@ -47,7 +47,7 @@ def _as_text(facts: dict[str, Any]) -> str:
             f"; {option} {table[option]:,}" for option in ("capacity", "alpha") if table[option] is not None
         )
         lines += ["", f"table {name!r}: {_summary(table)}{options}"]
-        lines += _aligned([_field_cells(*item, table["steps"]) for item in table["fields"].items()])
+        lines += _aligned([_field_cells(name, field, table["steps"]) for name, field in table["fields"].items()])
     return "\n".join(lines)
 
 

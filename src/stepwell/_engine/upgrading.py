@@ -19,7 +19,8 @@ def upgrade(store: OpenStore) -> None:
     if store.session.has_older_users():
         raise FileError(
             f"store {path!r} has format 1, and an older release of Stepwell has it open. Writing to it here would "
-            f"upgrade it to format {VERSION}, which that process can't read. Close it there first, or write to a snapshot.",
+            f"upgrade it to format {VERSION}, which that process can't read. Close it there first, or write to a "
+            "snapshot.",
             errno.EBUSY,
         )
     warn(

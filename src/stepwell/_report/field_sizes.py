@@ -23,7 +23,7 @@ class FieldSize(NamedTuple):
 
 
 def field_sizes(table: Table) -> dict[str, FieldSize]:
-    """What X and next_X share counts for one of them. Where several large fields share a tape, the split is estimated."""
+    """What X and next_X share counts for one of them. The split between several large fields is estimated."""
     space, steps = space_of(handle_of(table)), len(table)
     raw_ragged, weights = _trial(table, space)
     scale = space.blob_bytes / (sum(weights.values()) or 1)

@@ -16,7 +16,8 @@ BITS = 8
 def dtype() -> np.dtype[Any]:
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return found
 
 
 def is_it(candidate: Any) -> bool:

@@ -20,9 +20,20 @@ class MixtureSampler:
         # One native call draws for all the uniform samplers, however many there are.
         self._spans = spans_of([sampler.table for sampler in samplers])
         self._uniform = np.array([type(sampler) is UniformSampler for sampler in samplers])
-        self._any_uniform = self._uniform.any()
+        self._any_uniform, self._all_uniform = self._uniform.any(), self._uniform.all()
+        self._weighted = np.flatnonzero(weights)
+        self._bounds = np.cumsum(weights[self._weighted])
 
     def draw(self, generator: np.random.Generator, count: int) -> Draw:
+        # Looking at every table costs more than a draw. One that meets no empty table has the right odds without that.
+        if not self._exact:
+            sources = self._choose_tables(generator, count, self._weighted)
+            ids, odds, barren = self._draw_within(sources, generator.random(count))
+            if not barren:
+                return ids, sources, odds
+        return self._draw_from_usable(generator, count)
+
+    def _draw_from_usable(self, generator: np.random.Generator, count: int) -> Draw:
         sizes = np.empty(len(self._samplers), np.int64)
         self._spans.sizes(sizes)
         usable = (sizes > 0) & (self._weights > 0)
@@ -48,7 +59,7 @@ class MixtureSampler:
             return generator.permutation(np.repeat(candidates, shares))
         if self._equal:
             return candidates[(generator.random(count) * len(candidates)).astype(np.int64)]
-        bounds = np.cumsum(self._weights[candidates])
+        bounds = self._bounds if candidates is self._weighted else np.cumsum(self._weights[candidates])
         chosen: Array = candidates[np.searchsorted(bounds[:-1], generator.random(count) * bounds[-1], side="right")]
         return chosen
 
@@ -57,8 +68,7 @@ class MixtureSampler:
         ids = np.empty(len(sources), np.int64)
         if self._any_uniform and (emptied := self._spans.draw_uniform(sources, points, ids)) >= 0:
             return ids, None, [emptied]
-        others = sources[~self._uniform[sources]]
-        if not len(others):
+        if self._all_uniform or not len(others := sources[~self._uniform[sources]]):
             return ids, None, []
         odds, barren = np.zeros(len(sources)), []
         for index in np.unique(others).tolist():
