@@ -7,16 +7,14 @@ ReadCache::~ReadCache() {
     delete[] slots_.load();
 }
 
-size_t ReadCache::first_slot(const Key& key) const {
-    const u64 mixed = (key.address + key.hash + (key.table << 40)) * 0x9E3779B97F4A7C15 >> 32;
-    return (mixed * (slot_count() / WAYS) >> 32) * WAYS;
-}
-
 const u8* ReadCache::find(const Key& key) const {
     const Slot* const slots = slots_.load(std::memory_order_acquire);
     if (!slots) return nullptr;
-    for (const Slot *slot = slots + first_slot(key), *end = slot + WAYS; slot < end; ++slot)
-        if (Entry* const entry = slot->load(); entry && entry->key == key) return entry->bytes();
+    const u32 tag = key.tag();
+    for (const Slot *slot = slots + first_slot(tag), *end = slot + WAYS; slot < end; ++slot) {
+        if (slot->tag.load(std::memory_order_relaxed) != tag) continue;
+        if (Entry* const entry = slot->entry; entry && entry->key == key) return entry->bytes();
+    }
     return nullptr;
 }
 
@@ -30,19 +28,20 @@ void ReadCache::keep(const Key& key, const u8* bytes) {
     evict_down_to(limit() - std::min(limit(), limit() / 16 + cost));
     if (used_ + cost > limit()) return;
     if (!slots_) slots_ = new Slot[slot_count()]();
-    Slot* const ways = slots_ + first_slot(key);
-    Slot* slot = std::find(ways, ways + WAYS, nullptr);
+    Slot* const ways = slots_ + first_slot(key.tag());
+    Slot* slot = std::find_if(ways, ways + WAYS, [](const Slot& way) { return !way.entry; });
     if (slot == ways + WAYS) evict(*(slot = ways + hand_++ % WAYS));
     Entry* const entry = new (operator new(sizeof(Entry) + key.size)) Entry{key};
     std::memcpy(entry->bytes(), bytes, key.size);
     used_ += cost;
-    *slot = entry;
+    slot->tag = key.tag();
+    slot->entry = entry;
 }
 
 void ReadCache::evict(Slot& slot) {
-    if (!slot) return;
-    evicted_.push_back(slot);
-    evicted_bytes_ += Entry::cost(slot.exchange(nullptr)->key);
+    if (!slot.entry) return;
+    evicted_.push_back(slot.entry);
+    evicted_bytes_ += Entry::cost(slot.entry.exchange(nullptr)->key);
 }
 
 // Slots are chosen by a hash, so going through them in order evicts at random.

@@ -18,6 +18,7 @@ public:
         u64 table, address;
         u32 hash, size;
 
+        u32 tag() const { return u32((address + hash + (table << 40)) * 0x9E3779B97F4A7C15 >> 32); }
         bool operator==(const Key& other) const {
             return table == other.table && address == other.address && hash == other.hash && size == other.size;
         }
@@ -54,15 +55,18 @@ private:
 
         u8* bytes() { return reinterpret_cast<u8*>(this + 1); }
         // With its slots, and what the allocator adds.
-        static size_t cost(const Key& key) { return key.size + 128; }
+        static size_t cost(const Key& key) { return key.size + 160; }
     };
-    using Slot = std::atomic<Entry*>;
+    struct Slot {
+        std::atomic<Entry*> entry;
+        std::atomic<u32> tag;  // of the entry's key, which saves fetching the entries that don't match
+    };
 
     // A key's entry is in one of this many neighbouring slots.
     static constexpr size_t WAYS = 8;
 
     size_t slot_count() const { return (most_ / 2048 / WAYS + 1) * WAYS; }
-    size_t first_slot(const Key& key) const;
+    size_t first_slot(u32 tag) const { return (u64(tag) * (slot_count() / WAYS) >> 32) * WAYS; }
     void evict(Slot& slot);
     void evict_down_to(size_t bytes);
     void free_evicted();

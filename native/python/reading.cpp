@@ -13,6 +13,9 @@ namespace {
 
 using namespace nb::literals;
 
+constexpr size_t LARGE_READ = 4 << 20;
+constexpr double NANOSECONDS_A_BYTE = 0.1;
+
 // Tables that are read together.
 struct Gather {
     std::vector<std::shared_ptr<NativeTable>> tables;
@@ -71,14 +74,18 @@ size_t bind_outputs(const Gather& self, Request& request, const nb::list& arrays
 // Without the lock, this returns false if a writer may have got in the way, or anything is amiss:
 // the caller then takes the lock and tries again. A ragged output's place in `arrays` gets a list.
 bool gather(Gather& self, Request& request, nb::list& arrays) {
+    const auto buffers = std::make_unique<Buffer[]>(arrays.size());
+    if (arrays.size() != self.plans[0]->outputs.size()) throw nb::value_error("expected an array for each output");
+    request.bytes = bind_outputs(self, request, arrays, buffers.get());
+    // Until a read has been timed, a large one is taken to go at the speed of a copy.
+    if (self.nanoseconds == 0 && request.bytes > LARGE_READ)
+        self.nanoseconds =
+            NANOSECONDS_A_BYTE * double(request.bytes) / double(request.count * (request.before + request.length));
     if (Session& session = *self.sessions[0]; !session.own_cores && self.nanoseconds > 0) {
         session.open();
         session.own_cores = nb::cast<size_t>(call_python(session.engine.attr("own_cores")));
     }
     self.catch_up();
-    const auto buffers = std::make_unique<Buffer[]>(arrays.size());
-    if (arrays.size() != self.plans[0]->outputs.size()) throw nb::value_error("expected an array for each output");
-    request.bytes = bind_outputs(self, request, arrays, buffers.get());
     std::vector<u64> frees;
     request.locked = true;
     for (Session* session : self.sessions) {

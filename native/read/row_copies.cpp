@@ -41,8 +41,9 @@ Reader::Next Reader::row_copy(u64 id, u8* to, Row& row, u64 steps_after) {
     if (!locator || locator->end == blobs.start() || locator->end > blobs.tape().end()) return Next::NEVER;
 
     const u64 size = std::min<u64>(largest_copy(layout.width), locator->end - blobs.start());
-    // With its frames in memory, the store is warming up. Reading the row itself has it at hand from now on.
-    if (view_->tape(ROWS).can_map(view_->file(), id * layout.width, layout.width) &&
+    // With its frames in memory at the first try, the store is warming up. Reading the row itself has it at hand from
+    // now on.
+    if (!budget.allowed && view_->tape(ROWS).can_map(view_->file(), id * layout.width, layout.width) &&
         blobs.tape().peek(view_->file(), locator->end - size, size))
         return Next::NEVER;
     const u64 step_bytes = steps_after ? (blobs.tape().end() - blobs.start()) / (view_->next - view_->first) : 0;
