@@ -2,8 +2,8 @@
 
     python examples/apex.py --log runs/apex.csv
 
-The table pickles as a small handle, so it is passed to each actor like any other argument. Actors and
-learner wait for each other to keep the replay ratio: steps sampled for each step added after the warm-up.
+The table pickles as a small handle, so it is passed to each actor like any other argument. So does the
+rate limiter, which holds actors and learner to the replay ratio: steps sampled for each step added after the warm-up.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import csv
 import json
 import multiprocessing
 import os
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -24,7 +23,6 @@ import stepwell
 
 GAMMA, N_STEP, BATCH = 0.99, 3, 128
 CHUNK = 32  # steps that an actor adds at once
-LEAD = 128  # steps by which the actors may run ahead of the ratio
 
 
 def parse_args() -> argparse.Namespace:
@@ -51,7 +49,7 @@ class Board:
     def __init__(self, context: multiprocessing.context.BaseContext, network: nn.Module) -> None:
         # No locks, so a killed process blocks nobody. At worst an actor mixes two versions of the weights.
         self.weights = context.RawArray("f", sum(parameter.numel() for parameter in network.parameters()))
-        self.wanted = context.RawValue("q", 0)  # steps that the learner needs by now; -1 when it is done
+        self.is_done = context.RawValue("b", False)
         self.publish(network)
 
     def publish(self, network: nn.Module) -> None:
@@ -62,13 +60,14 @@ class Board:
 
 
 @torch.no_grad()
-def act(index: int, epsilon: float, seed: int, replay: stepwell.Table, board: Board) -> None:
+def act(index: int, epsilon: float, seed: int, replay: stepwell.Table, limiter: stepwell.RateLimiter, board: Board) -> None:
     torch.set_num_threads(1)
     rng, env, network = np.random.default_rng([seed, index]), gym.make("CartPole-v1"), make_network()
     obs, _ = env.reset(seed=int(rng.integers(2**31)))
-    while board.wanted.value >= 0 and multiprocessing.parent_process().is_alive():
-        if replay.ids.stop >= board.wanted.value + LEAD:
-            time.sleep(0.005)
+    while not board.is_done.value and multiprocessing.parent_process().is_alive():
+        try:
+            limiter.wait_to_add(CHUNK, timeout=0.5)
+        except TimeoutError:
             continue
         board.fetch(network)
         rows = []
@@ -127,19 +126,17 @@ def main() -> None:
         log = csv.writer(file)
         log.writerow(["step", "return"])
         replay = store.table("replay", capacity=200_000, alpha=0.6)
+        limiter = stepwell.RateLimiter(replay, args.ratio, min_steps=args.warmup)
         actors = [
-            context.Process(target=act, args=(index, epsilon, args.seed, replay, board), daemon=True)
+            context.Process(target=act, args=(index, epsilon, args.seed, replay, limiter, board), daemon=True)
             for index, epsilon in enumerate(np.geomspace(0.4, 0.02, args.actors))
         ]
         for actor in actors:
             actor.start()
 
         for update in range(1, args.updates + 1):
-            board.wanted.value = args.warmup + int(update * BATCH / args.ratio)
-            while replay.ids.stop < board.wanted.value:
-                if dead := [actor for actor in actors if not actor.is_alive()]:
-                    raise SystemExit(f"actor {dead[0].pid} ended with exit code {dead[0].exitcode}")
-                time.sleep(0.002)
+            # The timeout ends the run if all the actors have died.
+            limiter.wait_to_sample(BATCH, timeout=300)
             learn(online, target, optimizer, replay)
             if update % 25 == 0:
                 board.publish(online)
@@ -152,7 +149,7 @@ def main() -> None:
                 if score >= args.goal:
                     break
 
-        board.wanted.value = -1
+        board.is_done.value = True
         for actor in actors:
             actor.join()
         added = replay.ids.stop

@@ -4,13 +4,14 @@
     RAY_ADDRESS=auto python examples/apex_ray.py    # on a running cluster
 
 Each node gets a shard, and each actor writes to the one on its own node. The learner hands out the weights with
-each order for steps, which also keeps the replay ratio: steps sampled for each step added after the warm-up.
+each order for steps, and a rate limiter keeps the replay ratio: steps sampled for each step added after the warm-up.
 """
 
 import argparse
 import copy
 import csv
 import json
+import math
 import os
 import time
 from pathlib import Path
@@ -21,10 +22,11 @@ import ray
 import torch
 from torch import nn
 
+import stepwell
 from stepwell.integrations.ray import ShardedTable
 
 GAMMA, N_STEP, BATCH = 0.99, 3, 128
-ROUND = 25  # updates between two orders to the actors
+ROUND = 25  # updates that the learner asks the limiter for at once
 
 
 def parse_args() -> argparse.Namespace:
@@ -57,12 +59,14 @@ def q_values(weights: list[np.ndarray], obs: np.ndarray) -> np.ndarray:
 
 @ray.remote(num_cpus=0.25, scheduling_strategy="SPREAD")
 class Actor:
-    def __init__(self, replay: ShardedTable, epsilon: float, seed: list[int]) -> None:
-        self.replay, self.epsilon, self.rng = replay, epsilon, np.random.default_rng(seed)
+    def __init__(self, replay: ShardedTable, limiter: stepwell.RateLimiter, epsilon: float, seed: list[int]) -> None:
+        self.replay, self.limiter, self.epsilon, self.rng = replay, limiter, epsilon, np.random.default_rng(seed)
         self.env = gym.make("CartPole-v1")
         self.obs, _ = self.env.reset(seed=int(self.rng.integers(2**31)))
 
     def act(self, weights, count: int) -> int:
+        """Adds so many steps once the learner is ready for them. Returns their shard."""
+        self.limiter.wait_to_add(count)
         rows = []
         for _ in range(count):
             explores = self.rng.random() < self.epsilon
@@ -121,10 +125,12 @@ def main() -> None:
         log = csv.writer(file)
         log.writerow(["step", "return"])
         epsilons = np.geomspace(0.4, 0.02, args.actors)
-        actors = [Actor.remote(replay, epsilon, [args.seed, index]) for index, epsilon in enumerate(epsilons)]
+        # The actors may be a whole order ahead, and the learner a round.
+        limiter = stepwell.RateLimiter(replay, args.ratio, min_steps=args.warmup, slack=3 * ROUND * BATCH)
+        actors = [Actor.remote(replay, limiter, epsilon, [args.seed, index]) for index, epsilon in enumerate(epsilons)]
 
         def order(steps: float) -> tuple[int, list[ray.ObjectRef]]:
-            weights, each = weights_of(online), max(1, round(steps / len(actors)))
+            weights, each = weights_of(online), math.ceil(steps / len(actors))
             return each * len(actors), [actor.act.remote(weights, each) for actor in actors]
 
         added, pending = order(args.warmup)
@@ -132,8 +138,9 @@ def main() -> None:
             if update % ROUND == 0:
                 # The actors fill the next order while the learner works.
                 ray.get(pending)
-                more, pending = order(ROUND * BATCH / args.ratio)
+                more, pending = order(max(1, args.warmup + (update + ROUND) * BATCH / args.ratio - added))
                 added += more
+                limiter.wait_to_sample(ROUND * BATCH)
             learn(online, target, optimizer, replay)
             if (update + 1) % 100 == 0:
                 target.load_state_dict(online.state_dict())

@@ -31,7 +31,7 @@ struct Head {
     SharedNumber<u8> appending, updating, prioritizing;
     SharedNumber<u8> touched;  // changed since the last flush
     u32 sums[2];               // of each of `counters` and its next id
-    u8 unused[12];
+    u8 label_ends[2][6];        // of the label tape, with each of `counters`
 
     u64 next() const { return published.load(std::memory_order_acquire) >> 1; }
     const Counters& current() const { return counters[published.load(std::memory_order_acquire) & 1]; }
@@ -39,12 +39,15 @@ struct Head {
         return checksum(checksum(1, bytes_of(next), 8), bytes_of(now), sizeof now);
     }
     bool sound() const { return sums[published & 1] == sum(next(), current()); }
-    void publish(u64 next, const Counters& now) {
+    u64 labels_end() const { return load_little<6>(label_ends[published.load(std::memory_order_acquire) & 1]); }
+    void publish(u64 next, const Counters& now) { publish(next, now, labels_end()); }
+    void publish(u64 next, const Counters& now, u64 labels) {
         const u64 other = ~published.load(std::memory_order_relaxed) & 1;
         const u32 new_sum = sum(next, now);
         write_or_fail([&] {
             counters[other] = now;
             sums[other] = new_sum;
+            store(label_ends[other], labels, 6);
             touched.value.store(1, std::memory_order_relaxed);
             published.store(next << 1 | other, std::memory_order_release);
         });

@@ -44,7 +44,7 @@ Head& StoreState::own_head(size_t table_id) {
     }
     own.summed = std::max<u64>(own.summed, shared.summed);
     own.updating = u8(shared.updating);
-    own.publish(shared.next(), shared.current());
+    own.publish(shared.next(), shared.current(), shared.labels_end());
     return own;
 }
 

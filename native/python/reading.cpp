@@ -1,11 +1,12 @@
-// Drawing ids and gathering steps: `Plan`, `Gather`, `WindowIndex`, and the priorities of `NativeTable`.
+// Drawing ids and gathering steps: `Plan`, `Gather`, and the priorities of `NativeTable`.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/session.hpp"
-#include "select/window_index.hpp"
+#include "read/scan.hpp"
+#include "select/sum_tree.hpp"
 #include "write/mutable_fields.hpp"
 
 namespace stepwell {
@@ -166,15 +167,12 @@ bool sequences(Gather& self, nb::handle anchors, nb::handle sources, nb::list ar
     return gather(self, request, arrays);
 }
 
-template <class Draw>
-double draw(NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle masses, Draw from) {
+double draw_by_priority(NativeTable& table, nb::handle uniform, nb::handle to, nb::handle to_masses) {
     const Array<const double> points(uniform);
-    const Array<i64> id_array(ids, points.size());
-    const Array<double> mass_array(masses, points.size());
+    const Array<i64> ids(to, points.size());
+    const Array<double> masses(to_masses, points.size());
     Locked locked(*table.session, Access::READ);
-    return table.with_view([&](const TableView& view) {
-        return from(view, points.data(), points.size(), id_array.data(), mass_array.data());
-    });
+    return table.with_view([&](const TableView& view) { return SumTree(view).draw(points.data(), points.size(), ids.data(), masses.data()); });
 }
 
 }  // namespace
@@ -217,11 +215,7 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
              "across_episodes"_a, "pad_with_edge"_a, "numbers"_a, "flags"_a);
 
     binding
-        .def("draw",
-             [](NativeTable& self, nb::handle uniform, nb::handle ids, nb::handle masses) {
-                 return draw(self, uniform, ids, masses,
-                             [](const TableView& view, auto... rest) { return SumTree(view).draw(rest...); });
-             })
+        .def("draw", &draw_by_priority)
         .def("priority_stamp",
              [](NativeTable& self) {
                  return self.under_lock([](const TableView& view) {
@@ -242,35 +236,13 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
             const Array<const i64> wanted(ids);
             const Array<double> values(to, wanted.size());
             Locked locked(*self.session, Access::READ);
-            self.with_view(
-                [&](const TableView& view) { SumTree(view).get(wanted.data(), values.data(), wanted.size()); });
-        });
-
-    nb::class_<WindowIndex>(module, "WindowIndex")
-        .def("__init__",
-             [](WindowIndex* self, u64 burn_in, u64 length, u64 stride, bool pad, bool across_episodes) {
-                 new (self) WindowIndex({burn_in, length, stride, pad, across_episodes});
-             })
-        .def_prop_ro("count", &WindowIndex::count)
-        .def_prop_ro("bytes", &WindowIndex::bytes)
-        .def("advance",
-             [](WindowIndex& self, NativeTable& table, u64 limit) {
-                 return table.under_lock(
-                     [&](const TableView& view) { return self.advance(view, *table.session->reader, limit); });
-             })
-        .def("has_forbidden_all",
-             [](WindowIndex& self, NativeTable& table) {
-                 return table.under_lock([&](const TableView& view) { return self.has_forbidden_all(view); });
-             })
-        .def("forbid_after",
-             [](WindowIndex& self, NativeTable& table, nb::handle ids) {
-                 const Array<const i64> starts(ids);
-                 table.under_lock([&](const TableView& view) {
-                     self.forbid_after(view, *table.session->reader, starts.data(), starts.size());
-                 });
-             })
-        .def("draw", [](WindowIndex& self, NativeTable& table, nb::handle uniform, nb::handle ids, nb::handle masses) {
-            return draw(table, uniform, ids, masses, [&](auto&&... all) { return self.draw(all...); });
+            self.with_view([&](const TableView& view) {
+                SumTree(view).get(wanted.data(), values.data(), wanted.size());
+                if (!view.map->deleted) return;
+                const auto kept = readable(view, *self.session->reader, wanted.data(), wanted.size());
+                for (size_t i = 0; i < kept.size(); ++i)
+                    if (kept[i] < 0) throw Failure{"deleted", wanted.data()[i]};
+            });
         });
 }
 

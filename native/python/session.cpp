@@ -99,7 +99,7 @@ void Session::close() {
 
 namespace {
 
-using Checkpoint = std::tuple<u64, u64, u64, u64, u64, double, i64>;
+using Checkpoint = std::tuple<u64, u64, u64, u64, u64, double, i64, u64>;
 
 size_t checked(size_t table_id) {
     if (table_id >= MAX_TABLES) throw nb::index_error();
@@ -257,14 +257,15 @@ void bind_session(nb::module_& module) {
                                    counters.ragged,
                                    counters.gap,
                                    counters.top_priority,
-                                   its_head.prioritizing ? -1 : i64(its_head.summed)};
+                                   its_head.prioritizing ? -1 : i64(its_head.summed),
+ its_head.labels_end()};
              })
         .def(
             "restore",
             [](Session& self, size_t table_id, const Checkpoint& from, bool interrupted) {
                 change_head(self, table_id, [&](Head& its_head) {
-                    const auto [next, blob, episodes, ragged, gap, top_priority, summed] = from;
-                    its_head.publish(next, {blob, episodes, ragged, gap, top_priority});
+                    const auto [next, blob, episodes, ragged, gap, top_priority, summed, labels] = from;
+                    its_head.publish(next, {blob, episodes, ragged, gap, top_priority}, labels);
                     its_head.summed = std::max<i64>(summed, 0);
                     its_head.prioritizing = summed < 0;
                     its_head.updating = interrupted;
@@ -275,6 +276,11 @@ void bind_session(nb::module_& module) {
                 });
             },
             "table_id"_a, "checkpoint"_a, "interrupted"_a = false)
+        .def("publish_labels",
+             [](Session& self, size_t table_id, u64 end) {
+                 change_head(self, table_id, [&](Head& its_head) { its_head.publish(its_head.next(), its_head.current(), end); });
+             })
+        .def("labels_end", [](Session& self, size_t table_id) { return head(self, table_id).labels_end(); })
         .def("sound", [](Session& self, size_t table_id) { return head(self, table_id).sound(); })
         .def("unfinished_append",
              [](Session& self, size_t table_id) -> std::optional<u64> {

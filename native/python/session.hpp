@@ -122,6 +122,7 @@ void bind_sections(nb::module_& module, nb::class_<Session>& session);
 void bind_messages(nb::module_& module);
 void bind_layout(nb::module_& module);
 void bind_table(nb::module_& module);
+void bind_selecting(nb::module_& module);
 void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding);
 void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding);
 

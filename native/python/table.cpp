@@ -39,10 +39,10 @@ Tape read_tape(nb::handle object) {
 }
 
 void remap(NativeTable& self, nb::list tapes, u64 first, u64 capacity, u64 room, u64 row_floor, u64 blob_floor,
-           u64 crashed, std::vector<std::pair<u64, u32>> salts, std::string name) {
+           u64 crashed, std::vector<std::pair<u64, u32>> salts, std::string name, std::shared_ptr<EpisodeSet> deleted) {
     if (salts.empty()) throw nb::value_error("a table has no salt");
     auto map = std::make_shared<TableMap>(
-        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts), std::move(name)});
+        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts), std::move(name), std::move(deleted)});
     for (size_t i = 0; i < TAPES; ++i) map->tapes[i] = read_tape(tapes[i]);
     self.state.map = std::move(map);
 }
@@ -53,9 +53,10 @@ const Tape& tape(const TableView& view, size_t name) { return view.map->tapes.at
 
 void bind_table(nb::module_& module) {
     nb::class_<NativeTable> binding(module, "NativeTable");
+    bind_selecting(module);
     binding.def(nb::init<std::shared_ptr<Session>, size_t, std::shared_ptr<NativeLayout>>())
         .def("remap", &remap, "tapes"_a, "first"_a, "capacity"_a, "room"_a, "row_floor"_a, "blob_floor"_a, "crashed"_a,
-             "salts"_a, "name"_a)
+             "salts"_a, "name"_a, "deleted"_a.none())
         .def("define",
              [](NativeTable& self, std::shared_ptr<NativeLayout> schema) {
                  self.streams.forget_all();
@@ -116,11 +117,20 @@ void bind_table(nb::module_& module) {
             },
             "start"_a, "stop"_a, "mend"_a, "recovering"_a = false, "counters"_a = std::tuple<u64, u64, u64, u64>())
         .def("headers",
-             [](NativeTable& self, u64 start, nb::handle to) {
-                 const Array<i64> numbers(to);
+             [](NativeTable& self, nb::handle wanted, nb::handle to) {
+                 const Array<const i64> ids(wanted);
+                 const Array<i64> numbers(to, ids.size() * HEADER_COLUMNS);
                  self.under_lock([&](const TableView& view) {
-                     read_headers(view, *self.session->reader, start, start + numbers.size() / HEADER_COLUMNS,
-                                  numbers.data());
+                     read_headers(view, *self.session->reader, ids.data(), ids.size(), numbers.data());
+                 });
+             })
+        .def("readable",
+             [](NativeTable& self, nb::handle wanted, nb::handle to) {
+                 const Array<const i64> ids(wanted);
+                 const Array<u8> found(to, ids.size());
+                 self.under_lock([&](const TableView& view) {
+                     const auto kept = readable(view, *self.session->reader, ids.data(), ids.size());
+                     for (size_t i = 0; i < kept.size(); ++i) found.data()[i] = kept[i] >= 0;
                  });
              })
         .def("walk",

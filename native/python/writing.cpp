@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "python/session.hpp"
+#include "read/scan.hpp"
 #include "select/sum_tree.hpp"
 #include "write/mutable_fields.hpp"
 
@@ -20,12 +21,18 @@ struct WritePolicy {
 };
 
 struct PythonCallbacks : AppendCallbacks {
-    PythonCallbacks(NativeTable& table, WritePolicy policy) : table(table), evict(policy.evict) {}
+    PythonCallbacks(NativeTable& table, WritePolicy policy, nb::handle write_labels = nb::none())
+        : table(table), evict(policy.evict), write_labels(write_labels) {}
 
     bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) override {
         WithGil gil;
         return nb::cast<bool>(call_python(table.session->engine.attr("make_room"), table.state.table_id, evict, id,
-                                          coming, blob_tip, blob_end, episodes));
+                                          coming, blob_tip, blob_end, episodes, !write_labels.is_none()));
+    }
+    std::optional<u64> before_publishing(u64 next, u64 blob_tip, u64 episodes) override {
+        if (write_labels.is_none()) return {};
+        WithGil gil;
+        return nb::cast<u64>(call_python(write_labels, next, blob_tip, episodes));
     }
     void renew_salt() override {
         WithGil gil;
@@ -35,12 +42,13 @@ struct PythonCallbacks : AppendCallbacks {
 
     NativeTable& table;
     bool evict;
+    nb::handle write_labels;  // None, unless the steps are one episode, which is stored whole or not at all
 };
 
 // For steps that Python converts a piece at a time: `piece_at(step)` gives clean columns and priorities from there.
 struct PieceCallbacks : PythonCallbacks {
-    PieceCallbacks(NativeTable& table, WritePolicy policy, Steps& steps, nb::handle piece_at)
-        : PythonCallbacks(table, policy), steps(steps), piece_at(piece_at) {}
+    PieceCallbacks(NativeTable& table, WritePolicy policy, Steps& steps, nb::handle piece_at, nb::handle write_labels)
+        : PythonCallbacks(table, policy, write_labels), steps(steps), piece_at(piece_at) {}
 
     void load(size_t step) override {
         WithGil gil;
@@ -96,7 +104,7 @@ nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle
 
 // With `in_turns`, the streams repeat. With a `count`, `values` is a function that gives the pieces.
 nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool in_turns, nb::handle mask,
-                    nb::handle priorities, const WritePolicy& policy, u64 first_t, nb::handle finishes, size_t count) {
+                    nb::handle priorities, const WritePolicy& policy, u64 first_t, nb::handle finishes, size_t count, nb::handle write_labels) {
     Steps steps;
     steps.compress = policy.compress;
     const auto schema = self.schema;
@@ -124,8 +132,8 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
     const Array<const u8> ends(finishes, count);
     steps.first_t = first_t;
     steps.finishes = ends.data();
-    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, policy, steps, values))
-                                 : append(self, *schema, steps, PythonCallbacks(self, policy));
+    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, policy, steps, values, write_labels))
+ : append(self, *schema, steps, PythonCallbacks(self, policy, write_labels));
     return added ? nb::object(ids) : nb::none();
 }
 
@@ -160,7 +168,7 @@ void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding) {
         .def_ro("compress", &WritePolicy::compress);
     binding.def("add", &add, "step"_a.none(), "stream"_a.none(), "priority"_a.none(), "policy"_a)
         .def("add_many", &add_many, "steps"_a.none(), "streams"_a, "in_turns"_a, "mask"_a.none(), "priorities"_a.none(),
-             "policy"_a, "first_t"_a = 0, "finishes"_a = nb::none(), "count"_a = 0)
+             "policy"_a, "first_t"_a = 0, "finishes"_a = nb::none(), "count"_a = 0, "write_labels"_a = nb::none())
         .def(
             "end",
             [](NativeTable& self, nb::handle stream, bool cut) {
@@ -184,7 +192,9 @@ void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding) {
                  Locked locked(*self.session, Access::CHANGE);
                  return self.with_view([&](const TableView& view) {
                      ReleaseIf released(targets.size() * view.layout().state_size > LONG_WORK);
-                     return update_state(view, *self.session->reader, targets.data(), targets.size(), fields, columns);
+                     Reader& reader = *self.session->reader;
+                     const auto kept = readable(view, reader, targets.data(), targets.size());
+                     return update_state(view, reader, kept.data(), kept.size(), fields, columns);
                  });
              })
         .def("set_priorities", [](NativeTable& self, nb::handle ids, nb::handle priorities) {
@@ -193,7 +203,8 @@ void bind_writing(nb::module_& module, nb::class_<NativeTable>& binding) {
             Locked locked(*self.session, Access::CHANGE);
             return self.with_view([&](const TableView& view) {
                 ReleaseIf released(targets.size() > 4096);
-                return SumTree(view).set(targets.data(), values.data(), targets.size());
+                const auto kept = readable(view, *self.session->reader, targets.data(), targets.size());
+                return SumTree(view).set(kept.data(), values.data(), kept.size());
             });
         });
 }

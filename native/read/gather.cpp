@@ -121,6 +121,7 @@ bool Gatherer::transition() {
     if (copy == Reader::Next::NEVER &&
         !reader.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
+    source_->view.refuse_deleted(first);
     if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
     last = first;
     double weight = request.gamma;
@@ -178,10 +179,14 @@ bool Gatherer::sequence() {
     Row row;
     if (!reader.row(request.anchors[sample_], rows, row, gap_ * (request.before + 1), gap_ * (request.length - 1)))
         return false;
+    view.refuse_deleted(row);
     u64 position = request.before;
     for (; position && row.back() && view.live(i64(row.id - row.back())); --position) {
         if (row.has(row::OPENS) && !request.across_episodes) break;
-        if (!reader.row(row.id - row.back(), rows, row, gap_ * position)) return false;
+        Row previous;
+        if (!reader.row(row.id - row.back(), rows + width, previous, gap_ * position)) return false;
+        if (view.is_deleted(previous.episode())) break;
+        row = {previous.id, static_cast<u8*>(std::memcpy(rows, previous.bytes, width))};
     }
     const u64 start = position;
 

@@ -48,7 +48,7 @@ Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Ro
     }
     if (!row(from.id + link, to, next, 0, after)) return Next::COLD;
     if (next.back() != link && !locked_) unsettled();
-    return next.back() == link && (across_episodes || !next.has(row::OPENS)) ? Next::FOUND : Next::NEVER;
+    return next.back() == link && may_enter(next, across_episodes) ? Next::FOUND : Next::NEVER;
 }
 
 const u8* Reader::carried(const Row& row) {

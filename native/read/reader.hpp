@@ -52,6 +52,9 @@ public:
     Cursor rows, blobs;
 
 private:
+    bool may_enter(const Row& next, bool across_episodes) const {
+        return !next.has(row::OPENS) || (across_episodes && !view_->is_deleted(next.episode()));
+    }
     const u8* carried(const Row& row);
     bool prefers_copy(u64 id) const;
     std::optional<u64> locator_bits(u64 id);

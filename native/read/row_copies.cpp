@@ -65,7 +65,7 @@ Reader::Next Reader::successor_of_copy(const Row& from, bool across_episodes, u8
         const Next found = row_copy(from.id + gap, to, next, after / gap);
         if (found == Next::COLD) return found;
         if (found == Next::FOUND && next.back() == gap)
-            return across_episodes || !next.has(row::OPENS) ? found : Next::NEVER;
+            return may_enter(next, across_episodes) ? found : Next::NEVER;
     }
     Row whole;
     if (!row(from.id, scratch(whole_row_, view_->layout().width), whole, 0, after)) return Next::COLD;

@@ -69,18 +69,34 @@ Verdict verify(const TableView& view, Reader& reader, u64 start, u64 stop, bool 
     return verdict;
 }
 
-void read_headers(const TableView& view, Reader& reader, u64 start, u64 stop, i64* to) {
+void read_headers(const TableView& view, Reader& reader, const i64* ids, size_t count, i64* to) {
     reader.bind(view, Locking::LOCKED);
     Bytes bytes(view.layout().width);
-    for (Row row; start < stop; ++start) {
-        if (!view.live(i64(start))) throw Failure{"missing", i64(start)};
-        reader.row(start, bytes.data(), row, 0, stop - start - 1);
+    const i64* const end = ids + count;
+    for (Row row; ids < end; ++ids) {
+        if (!view.live(*ids)) throw Failure{"missing", *ids};
+        // One read fetches the next rows too, unless they are far apart.
+        const u64 ahead = end[-1] - *ids;
+        reader.row(*ids, bytes.data(), row, 0, ahead <= 16 * u64(end - ids) ? ahead : 0);
         *to++ = row.back();
         *to++ = i64(row.t());
         *to++ = i64(row.episode());
         *to++ = row.bytes[row::FLAGS] | (row.finished() ? row::FINISHES : 0);
         *to++ = row.link() & row::OPEN ? 0 : row.link();
     }
+}
+
+std::vector<i64> readable(const TableView& view, Reader& reader, const i64* ids, size_t count) {
+    reader.bind(view, Locking::LOCKED);
+    Bytes bytes(view.layout().width);
+    std::vector<i64> kept(count, -1);
+    for (size_t i = 0; i < count; ++i) {
+        if (!view.live(ids[i])) continue;
+        Row row;
+        if (view.map->deleted) reader.row(ids[i], bytes.data(), row);
+        if (!view.map->deleted || !view.is_deleted(row.episode())) kept[i] = ids[i];
+    }
+    return kept;
 }
 
 u64 walk(const TableView& view, Reader& reader, u64 id, u64 steps) {

@@ -16,6 +16,13 @@ i64 pick(const double* masses, size_t count, double& point) {
     return chosen;
 }
 
+i64 pick_in_eights(const double* masses, double& point) {
+    double eights[8];
+    for (int i = 0; i < 8; ++i) eights[i] = sum8(masses + 8 * i);
+    const i64 eight = pick(eights, 8, point), child = eight < 0 ? -1 : pick(masses + 8 * eight, 8, point);
+    return child < 0 ? -1 : 8 * eight + child;
+}
+
 void SumTree::nodes(int level, u64 first, u64 count, Node* to) {
     if (level)
         return void(view_.tape(MASSES + level)

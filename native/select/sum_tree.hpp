@@ -33,6 +33,9 @@ inline double default_priority(const Counters& counters) {
 // -1 if all are 0.
 i64 pick(const double* masses, size_t count, double& point);
 
+// The same for exactly 64, and faster.
+i64 pick_in_eights(const double* masses, double& point);
+
 class SumTree {
 public:
     explicit SumTree(const TableView& view) : view_(view), head_(view.table->head_to_change()) {}

@@ -9,16 +9,13 @@ void WindowIndex::mark(u64 word) {
 void WindowIndex::set(u64 id) {
     if (id < first_) return;
     if (id / 64 - base_ < forbidden_.size() && forbidden_[id / 64 - base_] >> id % 64 & 1) return;
-    u64& bits = words_[id / 64 - base_].bits;
-    count_ += !(bits >> id % 64 & 1);
-    bits |= u64(1) << id % 64;
+    words_[id / 64 - base_].bits |= u64(1) << id % 64;
     mark(id / 64);
 }
 
 void WindowIndex::clear(u64 word, u64 bits) {
     if (word - base_ >= words_.size() || !(bits &= words_[word - base_].bits)) return;
     words_[word - base_].bits ^= bits;
-    count_ -= __builtin_popcountll(bits);
     mark(word);
 }
 
@@ -41,9 +38,13 @@ void WindowIndex::close(Chain& chain) {
     waiting_ -= chain.waiting.size();
 }
 
-void WindowIndex::follow(const Row& row) {
+void WindowIndex::follow(const TableView& view, const Row& row) {
     const bool linked = row.back() && (shape_.across_episodes || !row.has(row::OPENS));
     auto node = linked ? chains_.extract(row.id - row.back()) : decltype(chains_)::node_type();
+    if (view.is_deleted(row.episode())) {
+        if (node) close(node.mapped());
+        return;
+    }
     if (node) node.key() = row.id;
     const auto at = node ? chains_.insert(std::move(node)).position : chains_.try_emplace(row.id).first;
     Chain& chain = at->second;
@@ -84,16 +85,21 @@ void WindowIndex::close_ended_chains(const TableView& view, Reader& reader) {
 
 bool WindowIndex::advance(const TableView& view, Reader& reader, u64 limit) {
     reader.bind(view, Locking::LOCKED);
+    // A deletion changes which of its neighbours' steps can anchor a window across episodes.
+    if (shape_.across_episodes && deleted_ != view.map->deleted) *this = WindowIndex(shape_);
+    deleted_ = view.map->deleted;
     evict(view.first);
-    const u64 stop = std::min(view.next, scanned_ + limit);
+    const bool is_any_step = !shape_.burn_in && shape_.length == 1 && shape_.stride == 1;
+    const u64 stop = is_any_step ? view.next : std::min(view.next, scanned_ + limit);
     while ((base_ + words_.size()) * 64 < stop) {
         words_.resize(words_.size() + FAN);
         groups_.emplace_back();
     }
+    while (is_any_step && scanned_ < stop) set(scanned_++);
     Bytes bytes(view.layout().width);
     for (Row row; scanned_ < stop; ++scanned_) {
         reader.row(scanned_, bytes.data(), row, 0, stop - scanned_ - 1);
-        follow(row);
+        follow(view, row);
     }
     close_ended_chains(view, reader);
     return scanned_ == view.next;
@@ -152,9 +158,8 @@ void WindowIndex::forbid_after(const TableView& view, Reader& reader, const i64*
     forbidden_for_ = {view.first, view.next};
 }
 
-// The mass of each of the word's ids, or 0 if it is no anchor.
-void WindowIndex::weigh(const TableView& view, u64 word, double* masses) {
-    const u64 bits = words_[word - base_].bits;
+// The mass of each of the word's ids, or 0 if it isn't among `bits`.
+static void weigh(const TableView& view, u64 word, u64 bits, double* masses) {
     std::fill_n(masses, 64, 1.0);
     if (bits && view.layout().prioritized()) {
         const u64 low = __builtin_ctzll(bits), high = 64 - __builtin_clzll(bits);
@@ -163,7 +168,17 @@ void WindowIndex::weigh(const TableView& view, u64 word, double* masses) {
     for (int i = 0; i < 64; ++i) masses[i] = bits >> i & 1 ? masses[i] : 0;
 }
 
-void WindowIndex::resum(const TableView& view) {
+void WindowIndex::mark_changes(const Subset* subset) {
+    const auto mark_all = [&](u64 low, u64 high) {
+        for (u64 word = std::max(low / 64, base_); word <= high / 64 && word < base_ + words_.size(); ++word) mark(word);
+    };
+    const u64 version = subset ? subset->version() : 0;
+    if (version != subset_version_ && !(subset && subset->changed_since(subset_version_, mark_all))) mark_all(0, scanned_);
+    subset_version_ = version;
+}
+
+void WindowIndex::resum(const TableView& view, const Subset* subset) {
+    mark_changes(subset);
     if (view.layout().prioritized()) {
         SumTree tree(view);
         tree.settle();
@@ -174,21 +189,25 @@ void WindowIndex::resum(const TableView& view) {
         Group& group = groups_[i];
         if (!group.stale) continue;
         double sum = 0;
+        u64 count = 0;
         for (u64 j = 0; j < FAN; ++j) {
             Word& word = words_[i * FAN + j];
+            const u64 bits = anchors(subset, base_ + i * FAN + j);
+            count += __builtin_popcountll(bits);
             if (group.stale >> j & 1) {
                 double masses[64];
-                weigh(view, base_ + i * FAN + j, masses);
+                weigh(view, base_ + i * FAN + j, bits, masses);
                 word.sum = std::accumulate(masses, masses + 64, 0.0);
             }
             sum += word.sum;
         }
-        group = {0, sum};
+        group = {0, sum, count};
     }
 }
 
-double WindowIndex::draw(const TableView& view, const double* uniform, size_t count, i64* ids, double* masses) {
-    resum(view);
+double WindowIndex::draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids, double* masses) {
+    resum(view, subset);
+    count_ = 0;
     std::vector<double> starts;
     std::vector<size_t> groups;
     double total = 0;
@@ -196,6 +215,7 @@ double WindowIndex::draw(const TableView& view, const double* uniform, size_t co
         if (groups_[i].sum > 0) {
             starts.push_back(total);
             groups.push_back(i);
+            count_ += groups_[i].count;
         }
     if (!(total >= 0 && std::isfinite(total))) damaged("a priority is no number");
     for (size_t i = 0; i < count && total > 0; ++i) {
@@ -203,11 +223,11 @@ double WindowIndex::draw(const TableView& view, const double* uniform, size_t co
         const size_t at = std::upper_bound(starts.begin() + 1, starts.end(), point) - starts.begin() - 1;
         point -= starts[at];
         for (u64 j = 0; j < FAN; ++j) below[j] = words_[groups[at] * FAN + j].sum;
-        const i64 chosen = pick(below, FAN, point);
+        const i64 chosen = pick_in_eights(below, point);
         if (chosen < 0) damaged("a priority is negative");
         const u64 word = base_ + groups[at] * FAN + chosen;
-        weigh(view, word, below);
-        const i64 bit = pick(below, 64, point);
+        weigh(view, word, anchors(subset, word), below);
+        const i64 bit = pick_in_eights(below, point);
         if (bit < 0) damaged("a priority changed by itself");
         ids[i] = i64(word * 64) + bit;
         masses[i] = below[bit];

@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "select/subset.hpp"
 #include "select/sum_tree.hpp"
 
 namespace stepwell {
@@ -27,8 +28,10 @@ public:
     void forbid_after(const TableView& view, Reader& reader, const i64* starts, size_t count);
     bool has_forbidden_all(const TableView& view) const { return forbidden_for_ == std::pair(view.first, view.next); }
     // Turns each of `uniform`, in [0, 1), into an id and its mass. Returns the total mass.
-    double draw(const TableView& view, const double* uniform, size_t count, i64* ids, double* masses);
+    // With a subset, which must have caught up too, only its steps are drawn.
+    double draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids, double* masses);
 
+    // How many steps the last draw could have given.
     u64 count() const { return count_; }
     size_t bytes() const {
         return words_.size() * (sizeof(Word) + 1) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_ +
@@ -54,14 +57,17 @@ private:
     std::optional<Front> earlier_front(const TableView& view, Reader& reader, u64 start, u8* buffer) const;
     void forbid(u64 id);
     void evict(u64 first);
-    void follow(const Row& row);
+    void follow(const TableView& view, const Row& row);
     void close(Chain& chain);
     void close_ended_chains(const TableView& view, Reader& reader);
     void set(u64 id);
     void clear(u64 word, u64 bits);
     void mark(u64 word);
-    void weigh(const TableView& view, u64 word, double* masses);
-    void resum(const TableView& view);
+    void mark_changes(const Subset* subset);
+    u64 anchors(const Subset* subset, u64 word) const {
+        return words_[word - base_].bits & (subset ? subset->ids.word(word) : ~u64(0));
+    }
+    void resum(const TableView& view, const Subset* subset);
 
     WindowShape shape_;
     std::unordered_map<u64, Chain> chains_;  // by the id of their last step
@@ -70,11 +76,14 @@ private:
     struct Group {
         u64 stale = 0;  // a bit for each word whose sum is out of date
         double sum = 0;
+        u64 count = 0;
     };
     std::deque<Group> groups_;
     std::deque<u64> forbidden_;          // a bit for each id, from `base_` on; only the first words are there
     std::vector<Front> fronts_;          // by their starts
     std::pair<u64, u64> forbidden_for_;  // the table's first and next id
+    std::shared_ptr<const EpisodeSet> deleted_;
+    u64 subset_version_ = 0;
     u64 base_ = 0, first_ = 0, scanned_ = 0, stamp_ = 0, count_ = 0, waiting_ = 0;
 };
 

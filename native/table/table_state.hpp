@@ -7,6 +7,7 @@
 #include "base/checksum.hpp"
 #include "io/store_state.hpp"
 #include "io/tape.hpp"
+#include "table/episode_set.hpp"
 #include "table/layout.hpp"
 
 namespace stepwell {
@@ -21,6 +22,7 @@ struct TableMap {
     std::vector<std::pair<u64, u32>> salts{{0, 0}};  // from each id on
 
     std::string name{};
+    std::shared_ptr<const EpisodeSet> deleted{};  // null if there is none
 
     u64 oldest(u64 next) const {
         return std::min(next, std::max(first, capacity ? next - std::min(next, capacity) : 0));
@@ -47,6 +49,8 @@ struct TableState {
     Head& head_to_change() const { return store->head_to_change(table_id); }
 };
 
+struct Row;
+
 // A table at one moment.
 struct TableView {
     TableView() = default;
@@ -61,6 +65,8 @@ struct TableView {
     DataFile& file() const { return table->store->data; }
     const Tape& tape(int name) const { return map->tapes[name]; }
     bool live(i64 id) const { return id >= i64(first) && id < i64(next); }
+    bool is_deleted(u64 episode) const { return map->deleted && map->deleted->has(episode); }
+    void refuse_deleted(const Row& row) const;
 
     template <class T>
     void put(int name, u64 at, const T& value) const {
@@ -96,6 +102,10 @@ struct Row {
         return has(row::FINISHES) || !(wrong & (wrong - 1));
     }
 };
+
+inline void TableView::refuse_deleted(const Row& row) const {
+    if (is_deleted(row.episode())) throw Failure{"deleted", i64(row.id)};
+}
 
 inline u32 row_checksum(const TableMap& map, u64 id, const u8* bytes, size_t width) {
     return checksum(map.seed(id), bytes + row::FLAGS, width - row::FLAGS);

@@ -35,7 +35,7 @@ void Appender::ensure_room(size_t step, Stream& stream, AppendCallbacks& callbac
     for (const Channel& channel : layout.ragged)
         for (const int field : {channel.field, channel.successor})
             if (field >= 0) worst += piece(field, step).size;
-    const u64 episodes = counters_.episodes + !stream.place.open;
+    const u64 episodes = counters_.episodes + (!stream.place.open || was_deleted(stream.place));
     while (next_ >= view_.map->room || counters_.blob + worst > view_.tape(BLOBS).end() ||
            episodes * EPISODE_SIZE > view_.tape(EPISODES).end()) {
         if (!callbacks.make_room(next_, steps_->count - step, counters_.blob, counters_.blob + worst, episodes))
@@ -91,7 +91,7 @@ void Appender::write_links() {
     links_.clear();
 }
 
-void Appender::publish() {
+void Appender::publish(std::optional<u64> labels_end) {
     if (next_ == view_.next) return;
     blobs_.flush();
     for (const int name : {STATE, PRIORITIES, MASSES, LOCATORS, EPISODES, ROWS})
@@ -99,7 +99,7 @@ void Appender::publish() {
     write_links();
     // The head moves last: a reader that sees it can trust all that the new rows point to.
     Head& head = view_.table->head_to_change();
-    head.publish(next_, counters_);
+    head.publish(next_, counters_, labels_end.value_or(head.labels_end()));
     // The steps are in, so this must not fail. A flag that stays up only costs a new salt.
     try_write([&] { head.appending.value.store(0, std::memory_order_release); });
     view_.next = next_;
@@ -175,7 +175,9 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
             add(i, stream, steps.keys.empty() || steps.keys[turn].lasts());
             steps.ids[i] = i64(next_++);
         }
-        publish();
+        const auto labels_end = callbacks.before_publishing(next_, counters_.blob, counters_.episodes);
+        if (labels_end) view_ = TableView(table);
+        publish(labels_end);
     } catch (...) {
         roll_back();
         finish();

@@ -49,6 +49,8 @@ struct AppendCallbacks {
     virtual bool make_room(u64 id, u64 coming, u64 blob_tip, u64 blob_end, u64 episodes) = 0;
     // An append was cut short, so rows that were never published may carry good checksums.
     virtual void renew_salt() = 0;
+    // All steps are written, and end there. It may give a new end of the label tape, to be published with them.
+    virtual std::optional<u64> before_publishing(u64 next, u64 blob_tip, u64 episodes) = 0;
     // Has the columns hold the steps from this one on.
     virtual void load(size_t step) = 0;
 };
@@ -71,6 +73,7 @@ private:
     StreamKey key(size_t step) const;
     void resolve_streams();
     void ensure_room(size_t step, Stream& stream, AppendCallbacks& callbacks);
+    bool was_deleted(const Stream::Place& place) const { return place.open && view_.is_deleted(place.episode); }
     void prefetch(size_t step) const;
     void add(size_t step, Stream& stream, bool lasts);
     bool put_small_pairs(size_t step, Stream& stream, u8* row);
@@ -88,7 +91,7 @@ private:
     bool flag(int field, size_t step);
     void link(u64 from, u32 distance);
     void write_links();
-    void publish();
+    void publish(std::optional<u64> labels_end = {});
     void roll_back();
     void finish();
 

@@ -191,7 +191,7 @@ void Appender::put_locator(const u8* row) {
 void Appender::add(size_t step, Stream& stream, bool lasts) {
     const Layout& layout = view_.layout();
     Stream::Place& place = stream.place;
-    if (place.last >= 0 && next_ - place.last > MAX_LINK) {
+    if (place.last >= 0 && (next_ - place.last > MAX_LINK || was_deleted(place))) {
         link(place.last, 0);
         place.last = -1;
         place.open = false;

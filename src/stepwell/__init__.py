@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from stepwell._api.episodes import Episode
 from stepwell._api.loader import Loader
 from stepwell._api.mixture import Mixture
+from stepwell._api.rate_limiter import RateLimiter
 from stepwell._api.store import Store, open
 from stepwell._api.table import Table
+from stepwell._api.view import View
 from stepwell._collect.record import record
 from stepwell._doctor.guard import Guard
 from stepwell._errors import FieldError, NotEnoughData, StepwellError, StoreFull
@@ -17,17 +20,20 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Episode",
     "Field",
     "FieldError",
     "Guard",
     "Loader",
     "Mixture",
     "NotEnoughData",
+    "RateLimiter",
     "StepwellError",
     "Store",
     "StoreFull",
     "Table",
     "VectorEnv",
+    "View",
     "open",
     "record",
 ]

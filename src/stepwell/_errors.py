@@ -12,6 +12,9 @@ from types import FrameType
 from stepwell import _native
 
 
+USE_A_NEW_TABLE = "Use a new table, such as `store.copy_table` makes"
+
+
 class StepwellError(Exception):
     """The base of every error that Stepwell raises."""
 
@@ -60,6 +63,14 @@ class UsageError(StepwellError, ValueError):
 
 class Gone(UsageError):
     """The store was closed, or the table dropped. A handle that finds a successor goes on with that."""
+
+
+class NotSharded(StepwellError, AttributeError):
+    """A sharded table lacks that call."""
+
+
+class Timeout(StepwellError, TimeoutError):
+    pass
 
 
 class BadIndex(StepwellError, IndexError):
@@ -141,6 +152,8 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
             return Damaged(f"frames were damaged on their way between two processes: {what}.", errno.EIO)
         case "missing":
             return Missing(f"table {table!r} has no step {number}: it was evicted or never added. See `table.ids`.")
+        case "deleted":
+            return Missing(f"table {table!r} has no step {number}: its episode was deleted.")
         case "closed":
             return closed(path)
         case "dropped":

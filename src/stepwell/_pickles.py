@@ -15,9 +15,13 @@ Named = TypeVar("Named", bound=Callable[..., Any])
 
 _HOMES = {
     "load_store": "stepwell._api.store:_unpickle",
-    **{name: f"stepwell:{name}" for name in ("Batch", "Field", "Loader", "Mixture", "Store", "Table")},
+    **{name: f"stepwell:{name}" for name in ("Batch", "Episode", "Field", "Loader", "Mixture", "Store", "Table")},
     "Tables": "stepwell._api.store:Tables",
-    "Episode": "stepwell._api.episodes:Episode",
+    "load_view": "stepwell._api.view:_unpickle",
+    "FixedSteps": "stepwell._read.subsets:FixedSteps",
+    "Epoch": "stepwell._api.epochs:Epoch",
+    "EpochPlan": "stepwell._api.epochs:Plan",
+    "FieldStats": "stepwell._tables.stats:FieldStats",
     "Episodes": "stepwell._api.episodes:Episodes",
     "Usage": "stepwell._tables.usage:Usage",
     "StoreUsage": "stepwell._tables.usage:StoreUsage",

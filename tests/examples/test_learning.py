@@ -80,5 +80,5 @@ def test_apex_learns_from_every_actor_at_its_replay_ratio():
     assert result["exit_codes"] == [0, 0]
     assert sum(result["by_actor"]) == result["steps"]
     assert min(result["by_actor"]) > 0
-    assert 31 < result["ratio"] <= 32
+    assert 31 < result["ratio"] < 33
     assert result["return"] > 60  # random play scores about 22

@@ -24,13 +24,29 @@ class PlainTable:
         self.steps, self.newest = [], {}
         self.first = self.episode_count = 0
         self.top_priority = 0.0
+        self.labels, self.deleted = {}, set()
 
     @property
     def live(self):
-        return self.steps[self.first :]
+        return [step for step in self.steps[self.first :] if step.episode not in self.deleted]
+
+    def is_readable(self, id):
+        return id >= self.first and self.steps[id].episode not in self.deleted
+
+    def label(self, episode, labels):
+        merged = self.labels.get(episode, {}) | labels
+        self.labels[episode] = {key: value for key, value in merged.items() if value is not None}
+
+    def matching(self, labels):
+        return [step for step in self.live if all(self.labels.get(step.episode, {}).get(k) == v for k, v in labels.items())]
+
+    def shift(self, step, by):
+        return (self.onward(step, by + 1) if by >= 0 else [*self.burn_in(step, -by, False), step])[-1 if by >= 0 else 0]
 
     def add(self, fields, stream, priority=None):
         before = self.newest.get(stream)
+        if before and not before.finished and before.episode in self.deleted:
+            before = None
         if before and not before.finished:
             episode, t = before.episode, before.t + 1
         else:
@@ -71,12 +87,14 @@ class PlainTable:
     def onward(self, step, length, across=False):
         steps = [step]
         while len(steps) < length and steps[-1].after and (across or not steps[-1].finished):
+            if steps[-1].after.episode in self.deleted:
+                break
             steps.append(steps[-1].after)
         return steps
 
     def burn_in(self, step, length, across):
         steps = []
-        while len(steps) < length and step.before and step.before.id >= self.first and (across or step.t):
+        while len(steps) < length and step.before and self.is_readable(step.before.id) and (across or step.t):
             steps.insert(0, step := step.before)
         return steps
 
@@ -94,9 +112,12 @@ class PlainTable:
 
     def can_anchor(self, step, length, burn_in, stride, pad, across_episodes):
         tail = self.onward(step, length, across_episodes)
-        ended = tail[-1].final or (tail[-1].finished and not across_episodes)
+        ended = self.is_last_of_stream(tail[-1]) or (tail[-1].finished and not across_episodes)
         whole = len(tail) == length and len(self.burn_in(step, burn_in, across_episodes)) == burn_in
         return step.t % stride == 0 and (len(tail) == length or ended if pad else whole)
+
+    def is_last_of_stream(self, step):
+        return step.final or bool(step.after and step.after.episode in self.deleted)
 
     def window(self, step, length, burn_in=0, across=False):
         """None is padding."""

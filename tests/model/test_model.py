@@ -20,6 +20,8 @@ STREAMS = st.sampled_from([0, 0, 1, 2, "agent", (1, "agent")])
 ENDINGS = st.sampled_from([0, 0.02, 0.3, 1])
 TABLES = st.sampled_from(["main", "main", "main", "other"])
 PRIORITIES = (0.0, 1.0, 2.0)
+LABELS = st.dictionaries(st.sampled_from(["good", "task"]), st.sampled_from([None, True, "x" * 3000]), max_size=2)
+VIEWS = st.none() | LABELS | st.sampled_from([1, 10, "even"])
 SHAPES = st.fixed_dictionaries(
     {
         "length": st.sampled_from([1, 3, 8]),
@@ -143,7 +145,7 @@ class Machine(RuleBasedStateMachine):
     def write_back(self, name):
         table, model = self.pair(name)
         ids = self.random.integers(max(-1, model.first - 3), len(model.steps), 12)
-        live = np.flatnonzero(ids >= model.first)
+        live = np.flatnonzero([model.is_readable(id) for id in ids])
         if self.alpha:
             priorities = self.random.choice(PRIORITIES, 12)
             assert table.set_priorities(ids, priorities) == 12 - len(live)
@@ -154,6 +156,97 @@ class Machine(RuleBasedStateMachine):
             assert table.update(ids, {"state": states}) == 12 - len(live)
             for row in live:
                 model.steps[ids[row]].fields["state"] = states[row]
+
+    @rule(name=TABLES, count=st.sampled_from([1, 5, 40]), labels=LABELS)
+    def add_episode(self, name, count, labels):
+        table, model = self.pair(name)
+        stream = f"whole {len(model.steps)}"
+        steps, priorities = [self.world.step((name, stream), 0) for _ in range(count)], self.priorities(count)
+        if count > model.capacity:
+            with pytest.raises(ValueError, match="capacity"):
+                table.add_episode(columns(steps))
+            return
+        episode = table.add_episode(columns(steps), labels=labels, priorities=priorities)
+        self.expect_ids(episode.read(fields=()).ids, model, steps, [stream] * count, priorities)
+        model.end_episode(stream)
+        model.label(model.steps[-1].episode, labels)
+
+    def some_episodes(self, model, count):
+        listed = list(model.episodes())
+        return self.random.choice([*listed, *listed[-2:] * 3], count).tolist() if listed else []
+
+    @rule(name=TABLES, labels=LABELS, count=st.sampled_from([1, 12]))
+    def label(self, name, labels, count):
+        table, model = self.pair(name)
+        for episode in self.some_episodes(model, count):
+            # Making room for one label can evict another's episode.
+            self.holds_the_newest_steps()
+            if episode in model.episodes():
+                table.label(episode, labels)
+                model.label(episode, labels)
+
+    @rule(name=TABLES, count=st.sampled_from([1, 3]))
+    def delete(self, name, count):
+        table, model = self.pair(name)
+        episodes = self.some_episodes(model, count)
+        assert table.delete_episodes(episodes) == len(set(episodes))
+        model.deleted.update(episodes)
+
+    def view(self, name, which):
+        """And its steps."""
+        table, model = self.pair(name)
+        if which is None:
+            return table, model.live
+        if isinstance(which, int):
+            return table.newest(which), model.live[-which:]
+        if which == "even":
+            steps = [step for step in model.live if step.episode % 2 == 0]
+            return table.select_episodes(lambda episode: episode.id % 2 == 0), steps
+        return table.select_episodes(which), model.matching(which)
+
+    @rule(name=TABLES, which=VIEWS)
+    def list_a_view(self, name, which):
+        view, steps = self.view(name, which)
+        assert len(view) == len(steps)
+        assert [episode.id for episode in view.episodes()] == sorted({step.episode for step in steps})
+        if steps:
+            assert sorted(id for batch in view.epoch(7, fields=()) for id in batch.ids) == [step.id for step in steps]
+
+    @rule(name=TABLES, which=VIEWS, distances=st.sampled_from([[0], [-2, 0], [3, -1, 1]]))
+    def sample_with_offsets(self, name, which, distances):
+        (view, steps), model = self.view(name, which), self.models[name]
+        ready = [step for step in steps if model.can_anchor(step, max(distances) + 1, 0, 1, True, False)]
+        batch, rows = self.draw(lambda size: view.sample(size, offsets={"obs": distances, "reward": distances}), ready)
+        for id, row in rows:
+            step = model.steps[id]
+            assert batch["action"][row] == step.fields["action"]
+            for column, by in enumerate(distances):
+                is_pad = (other := model.shift(step, by)).t != step.t + by
+                assert (batch.is_pad["obs"][row, column], batch["reward"][row, column]) == (is_pad, other.fields["reward"] * (not is_pad))
+                assert all(same(batch[key][row][column], value) for key, value in other.fields.items() if key[:3] == "obs")
+
+    @rule(name=TABLES)
+    def shift(self, name):
+        table, model = self.pair(name)
+        steps = model.live[:20] + model.live[-20:]
+        ids, by = [step.id for step in steps], self.random.choice([-500, -7, -1, 0, 1, 7, 500], len(steps))
+        assert table.shift(ids, by).tolist() == [model.shift(step, each).id for step, each in zip(steps, by, strict=True)]
+        assert table.remaining(ids).tolist() == [len(model.onward(step, 10**6)) - 1 for step in steps]
+
+    @rule(name=TABLES, which=VIEWS, transform=st.sampled_from([None, dict]))
+    def copy(self, name, which, transform):
+        (view, steps), model = self.view(name, which), self.models[name]
+        if not steps:
+            return
+        with stepwell.open(ram=self.ram) as other:
+            copy = other.copy_table(view, "copy", transform=transform)
+            assert copy.fields == view.fields
+            check_steps(batch := copy.get(copy.ids), steps, ids=copy.ids)
+            assert batch.t.tolist() == [step.t for step in steps]
+            assert not self.alpha or copy.priorities(copy.ids).tolist() == [step.priority for step in steps]
+            lasts = {step.episode: step for step in steps}
+            found = [(episode.finished, episode.labels) for episode in copy.episodes()]
+            assert found == [(last.finished, model.labels.get(id, {})) for id, last in lasts.items()]
 
     def draw(self, sample, steps):
         """A batch that holds all of `steps` that can be drawn and no others, and a row for each."""
@@ -172,10 +265,10 @@ class Machine(RuleBasedStateMachine):
         masses = np.array([model.steps[id].priority for id in anchors_of(batch)]) ** (self.alpha or 0)
         np.testing.assert_allclose(batch.weights, (masses.min() / masses) ** 0.4, rtol=1e-6)
 
-    @rule(name=TABLES, n_step=st.sampled_from([1, 2, 5]))
-    def sample(self, name, n_step):
-        table, model = self.pair(name)
-        batch, rows = self.draw(lambda size: table.sample(size, n_step=n_step, gamma=0.5), model.live)
+    @rule(name=TABLES, n_step=st.sampled_from([1, 2, 5]), which=VIEWS)
+    def sample(self, name, n_step, which):
+        (table, steps), model = self.view(name, which), self.models[name]
+        batch, rows = self.draw(lambda size: table.sample(size, n_step=n_step, gamma=0.5), steps)
         for id, row in rows:
             step = model.steps[id]
             fields, discount = model.transition(step, n_step, 0.5)
@@ -184,10 +277,10 @@ class Machine(RuleBasedStateMachine):
         if rows:
             self.check_weights(batch, model)
 
-    @rule(name=TABLES, shape=SHAPES)
-    def sample_sequences(self, name, shape):
-        table, model = self.pair(name)
-        anchors = [step for step in model.live if model.can_anchor(step, **shape)]
+    @rule(name=TABLES, shape=SHAPES, which=VIEWS)
+    def sample_sequences(self, name, shape, which):
+        (table, steps), model = self.view(name, which), self.models[name]
+        anchors = [step for step in steps if model.can_anchor(step, **shape)]
         batch, rows = self.draw(lambda size: table.sample_sequences(size, first_only="action", **shape), anchors)
         for id, row in rows:
             window = model.window(model.steps[id], shape["length"], shape["burn_in"], shape["across_episodes"])
@@ -208,10 +301,13 @@ class Machine(RuleBasedStateMachine):
         table, model = self.pair(name)
         with pytest.raises(KeyError):
             table.get(model.first - 1)
+        for id in [id for id in table.ids if not model.is_readable(id)][:3]:
+            with pytest.raises(KeyError, match="deleted"):
+                table.get(id)
         if model.live:
-            check_steps(table.get(table.ids), model.live)
+            check_steps(table.get(table.ids, missing="skip"), model.live)
         if self.alpha:
-            assert table.priorities(table.ids).tolist() == [step.priority for step in model.live]
+            assert table.priorities([step.id for step in model.live]).tolist() == [step.priority for step in model.live]
 
     @rule(name=TABLES)
     def episodes(self, name):
@@ -222,6 +318,7 @@ class Machine(RuleBasedStateMachine):
         ]
         assert (table.usage().steps, table.usage().episodes) == (len(model.live), len(expected))
         for episode in episodes[:3] + episodes[-3:]:
+            assert episode.labels == model.labels.get(episode.id, {})
             check_steps(episode.read(), expected[episode.id])
             check_steps(episode.read(1, -1), expected[episode.id][1:-1])
 
@@ -232,11 +329,16 @@ class Machine(RuleBasedStateMachine):
             if self.disk and model.capacity >= 200:
                 model.discard(min(ids.start, len(model.steps) - 10))
             assert (ids.start, ids.stop) == (model.first, len(model.steps))
+            # Labels and deletions go with their episode's last step, even if its stream is running.
+            for stream, step in list(model.newest.items()):
+                is_marked = step.episode in model.labels or step.episode in model.deleted
+                if is_marked and step.id < model.first and not step.finished:
+                    self.cut(name, stream)
         assert not self.disk or sum(file.stat().st_blocks for file in self.path.iterdir()) * 512 <= self.disk
 
 
-def check_steps(batch, steps):
-    assert batch.ids.tolist() == [step.id for step in steps]
+def check_steps(batch, steps, ids=None):
+    assert batch.ids.tolist() == list(ids or [step.id for step in steps])
     for row, step in enumerate(steps):
         assert [name for name, value in step.fields.items() if not same(batch[name][row], value)] == []
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, overload
 
 import numpy as np
 
 from stepwell._api.handles import HasHandle, handle_of
-from stepwell._api.readable import wanted
+from stepwell._api.reading_options import wanted
 from stepwell._errors import Missing, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._read.batch import Batch, only_row
-from stepwell._read.request import MAX_WINDOW
+from stepwell._read.request import ALL_STEPS, MAX_WINDOW, Rule
 from stepwell._schema import arguments
-from stepwell._tables import episodes
+from stepwell._schema.convert import Array
+from stepwell._tables import episodes, labelling
 from stepwell._tables.table_handle import TableHandle
 
 
@@ -24,7 +25,6 @@ class _Table(HasHandle[TableHandle], Protocol):
     def get(self, ids: Any, *, length: int | None = None, fields: Any = None) -> Batch: ...
 
 
-@pickled_as("Episode")
 class Episode:
     """An episode's live steps, as they were when the record was made.
 
@@ -46,6 +46,11 @@ class Episode:
     def __repr__(self) -> str:
         return f"Episode(id={self.id}, steps={len(self)}, finished={self.finished}, whole={self.whole})"
 
+    @property
+    def labels(self) -> dict[str, Any]:
+        """A copy of its labels as they are now; `Table.label` changes them. Raises `KeyError` if it is gone."""
+        return labelling.of_episode(handle_of(self._table), self.id)
+
     def read(self, start: int = 0, stop: int | None = None, fields: Any = None) -> Batch:
         """The steps `[start:stop]`, as a batch `[T, ...]`. Raises `KeyError` if they have since been evicted."""
         try:
@@ -61,8 +66,45 @@ class Episode:
 
 def id_at(episode: Episode, index: int) -> int:
     """The id of its step at that index."""
-    span = episodes.Span(episode._first, episode._last, len(episode), episode.finished, episode.whole)
-    return episodes.id_at(handle_of(episode._table), episode.id, span, index)
+    return episodes.id_at(handle_of(episode._table), episode.id, span_of(episode), index)
+
+
+def span_of(episode: Episode) -> episodes.Span:
+    return episodes.Span(episode._first, episode._last, len(episode), episode.finished, episode.whole)
+
+
+def source_of(episode: Episode) -> TableHandle:
+    return handle_of(episode._table)
+
+
+def is_unchanged(episode: Episode) -> bool:
+    """Whether all of its steps can still be read."""
+    return bool(source_of(episode).are_readable(np.array([episode._first]))[0])
+
+
+def episode_id(given: Any, table: TableHandle) -> int:
+    """Of one of that table's episodes, which is given as an `Episode` or by its id."""
+    if not isinstance(given, Episode):
+        return arguments.whole(given, "episode", -(2**62))
+    if not source_of(given).is_same_as(table):
+        raise UsageError(f"{table.where} got episode {given.id} of another, {source_of(given).where}. Nothing was changed.")
+    return given.id
+
+
+def episode_ids(given: Any, table: TableHandle) -> Array:
+    """Of one or many, in any shape. The -1 of padding is left out."""
+    if isinstance(given, Episodes) and handle_of(given._table).is_same_as(table):
+        return np.concatenate([given._older, np.arange(given._newer.start, given._newer.stop)])
+    if isinstance(given, Episode):
+        given = [given]
+    if isinstance(given, Iterable) and not isinstance(given, range | str | bytes | Mapping) and not hasattr(given, "shape"):
+        given = [episode_id(each, table) if isinstance(each, Episode) else each for each in given]
+        if any(isinstance(each, bool | np.bool_) for each in given):
+            given = np.array(given, bool)
+    ids, issued = arguments.ids(given, table.where, what="episodes").reshape(-1), episodes.issued(table)
+    if len(wrong := ids[(ids < -1) | (ids >= issued)]):
+        raise Missing(f"{table.where} never had an episode {wrong[0]}: its episodes' ids are below {issued}.")
+    return np.asarray(ids[ids >= 0])
 
 
 def first_and_last(episode: Episode) -> tuple[int, int]:
@@ -88,9 +130,9 @@ def _read(table: _Table, id: int, length: int, fields: Any) -> Batch:
 class Episodes(Sequence[Episode]):
     """The episodes that had a live step when this was made, oldest first."""
 
-    def __init__(self, table: _Table) -> None:
+    def __init__(self, table: _Table, rule: Rule = ALL_STEPS) -> None:
         self._table = table
-        self._older, self._newer = episodes.live(handle_of(table))
+        self._older, self._newer = episodes.live(handle_of(table), rule)
 
     def __len__(self) -> int:
         return len(self._older) + len(self._newer)

@@ -11,6 +11,7 @@ import numpy as np
 from stepwell._api.handles import handle_of
 from stepwell._api.readable import BatchSource, Readable
 from stepwell._api.table import Step, Table
+from stepwell._api.view import StepsOfTable, View, rule_of
 from stepwell._errors import UsageError
 from stepwell._read.batch import Batch, anchors, check_origin
 from stepwell._schema import arguments, schema
@@ -23,26 +24,27 @@ class Mixture(Readable):
     """Draws a table by weight, then a step in it. Rows come shuffled, and `batch.source` names each one's table.
 
     Args:
-        tables: A list, or a mapping such as `store.tables`. They may be in different stores, and must agree
+        tables: Tables or views, in a list or in a mapping such as `store.tables`. They may be in different stores, and must agree
             on the fields that are asked for; floats come in the first table's dtype. Importance weights correct
             for priorities within a table only.
         weights: One for each table; equal by default. A table with nothing to draw is skipped.
         exact: Fixes each table's share of a batch. A table with nothing to draw is then an error.
     """
 
-    def __init__(self, tables: Iterable[Table] | Mapping[Any, Table], weights: Any = None, *, exact: bool = False):
+    def __init__(self, tables: Iterable[Table | View] | Mapping[Any, Table | View], weights: Any = None, *, exact: bool = False):
         if isinstance(tables, Mapping):
             if isinstance(weights, Mapping) and weights.keys() == tables.keys():
                 weights = [weights[name] for name in tables]
             tables = tables.values()
         self._tables = tuple(tables) if isinstance(tables, Iterable) else ()
-        if not self._tables or not all(isinstance(table, Table) for table in self._tables):
-            raise UsageError(f"a mixture needs a list of at least one table, got {tables!r:.80}.")
+        if not self._tables or not all(isinstance(table, StepsOfTable) for table in self._tables):
+            raise UsageError(f"a mixture needs a list of at least one table or view, got {tables!r:.80}.")
         self._weights, self._exact = _clean_weights(weights, len(self._tables)), flag(exact, "exact")
         self._handles = [handle_of(table) for table in self._tables]
         self._stores = {handle.store for handle in self._handles}
         self._origin = tuple(handle.uid for handle in self._handles)
-        self._reader = mixture_reader(self._handles, self._weights, self._exact)
+        self._rules = [rule_of(table) for table in self._tables]
+        self._reader = mixture_reader(self._handles, self._rules, self._weights, self._exact)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Mixture, exact=self._exact), (self._tables, self._weights)
@@ -53,7 +55,7 @@ class Mixture(Readable):
     def set_priorities(self, batch: Batch, priorities: Any) -> int:
         """Sets a priority for each row of its batch. Returns how many were evicted; uniform tables are passed over."""
         parts = self._parts(batch)
-        alpha = max((table.alpha for table in self._tables if table.alpha is not None), default=None)
+        alpha = max((table.alpha for table in self._handles if table.alpha is not None), default=None)
         values = arguments.priorities(priorities, alpha, "the mixture")
         ids = arguments.ids(anchors(batch), "the mixture").reshape(-1)
         if len(values) != len(ids):
@@ -88,7 +90,7 @@ class Mixture(Readable):
         for handle in self._handles:
             handle.span()
         if is_outdated(self._reader, self._handles):
-            self._reader = mixture_reader(self._handles, self._weights, self._exact)
+            self._reader = mixture_reader(self._handles, self._rules, self._weights, self._exact)
         return None if self._reader is gone else self._reader
 
     def _parts(self, batch: Batch) -> list[tuple[TableHandle, Array]]:

@@ -9,11 +9,12 @@ from typing import Any, Literal, cast
 
 from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
+from stepwell._api.view import View, fixed_steps, require_table_or_view
 from stepwell._errors import Missing, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.flags import flag
-from stepwell._tables import checking, store_handle, usage
+from stepwell._tables import checking, store_handle, transforming, usage
 from stepwell._tables.store_handle import Options, Size, StoreHandle, WritePolicy
 from stepwell._tables.table_handle import TableHandle
 
@@ -110,6 +111,37 @@ class Store:
         alpha = None if alpha is None else arguments.real(alpha, "alpha", arguments.MAX_ALPHA)
         declared = schema.declare({} if fields is None else fields, f"table {name!r}")
         return as_table(self, TableHandle.get_or_create(self._handle, name, capacity, declared, alpha))
+
+    def copy_table(
+        self,
+        source: Table | View,
+        name: str,
+        *,
+        transform: transforming.Transform | None = None,
+        fields: Mapping[str, Any] | None = None,
+        capacity: int | None = None,
+        alpha: float | None = None,
+    ) -> Table:
+        """Makes a new table from a table or a view of any store, with its episodes, cuts, labels and priorities.
+
+        It appears only when it is complete. An option that is left out is the source's.
+
+        Args:
+            transform: Is given consecutive steps of one episode, perhaps not all, and returns the fields to store.
+            fields: Declares some fields anew, for instance as mutable.
+        """
+        handle, name = handle_of(require_table_or_view(source, "source")), arguments.table_name(name)
+        if transform is not None and not callable(transform):
+            raise UsageError(f"transform: expected a function of a batch, got {transform!r:.60}.")
+        new = transforming.NewTable(
+            name,
+            schema.declare({} if fields is None else fields, f"table {name!r}"),
+            handle.capacity if capacity is None else arguments.whole(capacity, "capacity", 1),
+            handle.alpha if alpha is None else arguments.real(alpha, "alpha", arguments.MAX_ALPHA),
+        )
+        steps = fixed_steps(source, may_be_empty=isinstance(source, Table))
+        transforming.copy_table(handle, steps, self._handle, new, transform)
+        return self.tables[name]
 
     @property
     def tables(self) -> Mapping[str, Table]:

@@ -1,17 +1,22 @@
 """A table of steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Protocol
 
-from stepwell._api.episodes import Episode, Episodes
-from stepwell._api.readable import BatchSource, Names, Readable, wanted
-from stepwell._errors import Missing, NotEnoughData, UsageError, warn
-from stepwell._read.batch import Batch, anchors, check_origin, only_row
-from stepwell._read.request import MAX_WINDOW
+import numpy as np
+
+from stepwell._api import episodes as listing
+from stepwell._api.episodes import Episode
+from stepwell._api.readable import BatchSource
+from stepwell._api.view import StepsOfTable, View
+from stepwell._errors import UsageError, warn
+from stepwell._read.batch import Batch, anchors, check_origin
+from stepwell._read.request import Rule
 from stepwell._schema import arguments, pieces
+from stepwell._schema import labels as label_checks
 from stepwell._schema.convert import Array
-from stepwell._schema.field import Field
-from stepwell._tables import usage, writing_back
+from stepwell._tables import encoded, labelling, tallies, usage, whole_episodes, writing_back
+from stepwell._tables import episodes as stored
 from stepwell._tables.table_handle import TableHandle
 
 Step = Mapping[str, Any]
@@ -21,7 +26,7 @@ class _Store(Protocol):
     def _table_by_uid(self, name: str, uid: int) -> "Table": ...
 
 
-class Table(Readable):
+class Table(StepsOfTable):
     """Steps with the same fields, numbered from 0 as they are added. Get one from `Store.table`."""
 
     __slots__ = ("__weakref__", "_handle", "_store")
@@ -42,18 +47,9 @@ class Table(Readable):
         return self._handle.alpha
 
     @property
-    def fields(self) -> Mapping[str, Field]:
-        """By flat name, such as "obs/pixels". Before the first step, only the declared ones."""
-        return self._handle.fields
-
-    @property
     def ids(self) -> range:
-        """The live ids."""
+        """From the oldest live id to the newest. Those of deleted episodes are among them."""
         return range(*self._handle.span())
-
-    def __len__(self) -> int:
-        first, next_id = self._handle.span()
-        return next_id - first
 
     def __repr__(self) -> str:
         return f"<stepwell.Table {self.name!r}>"
@@ -99,13 +95,34 @@ class Table(Readable):
     def extend(self, steps: Step, *, stream: Any = 0, priorities: Any = None) -> Array:
         """Adds T consecutive steps of one stream, and returns their ids. Flags inside it end episodes."""
         handle, key = self._handle, arguments.stream(stream)
-        if type(steps) is Batch and steps.mask is not None and not steps.mask.all():
-            warn(f"{handle.where}: this window's padding is stored as real steps. Pick its rows by `mask` first.")
+        self._warn_of_padding(steps)
         if priorities is not None:
             if pieces.can_slice(priorities) and 8 * len(priorities) > handle.store.piece_bytes:
                 return handle.extend_converting(steps, key, priorities)
             priorities = self._clean_priorities(priorities)
         return handle.add_many(steps, [key], in_turns=True, mask=None, priorities=priorities)
+
+    def add_episode(self, steps: Step | Episode, *, labels: Mapping[str, Any] | None = None, priorities: Any = None) -> Episode:
+        """Adds one finished episode, in a stream of its own. It is stored whole or not at all, also through a kill.
+
+        Args:
+            steps: `[T, ...]`, with an end flag at most on the last. Or another table's `Episode`, whose labels and
+                priorities come along, and which stays cut if it isn't finished.
+            labels: As for `label`.
+        """
+        handle = self._handle
+        self._refuse_drop_in("adds its own steps")
+        given = label_checks.clean({} if labels is None else labels, handle.where)
+        given = steps.labels | given if isinstance(steps, Episode) else given
+        text = label_checks.to_text(given, handle.where) if any(value is not None for value in given.values()) else b""
+        priorities = None if priorities is None else self._clean_priorities(priorities)
+        if isinstance(steps, Episode):
+            source = listing.source_of(steps)
+            with encoded.both_locked(handle.store, source.store):
+                return Episode(self, whole_episodes.add_copy(handle, source, listing.span_of(steps), text, priorities))
+        self._warn_of_padding(steps)
+        with handle.store.locked:
+            return Episode(self, whole_episodes.add_steps(handle, steps, text, priorities))
 
     def end_episode(self, stream: Any = 0) -> None:
         """Finishes the stream's episode at its newest step, if it has one running."""
@@ -113,10 +130,22 @@ class Table(Readable):
 
     def cut(self, stream: Any = 0) -> None:
         """Ends the stream's running episode without finishing it. Its next step starts a new stream and episode."""
+        self._refuse_drop_in("ends its own episodes")
+        self._handle.end(arguments.stream(stream), cut=True)
+
+    def label(self, episode: Episode | int, labels: Mapping[str, Any]) -> None:
+        """Sets some labels of an episode, which may be running. A value is what JSON holds, and None removes one."""
         handle = self._handle
-        if handle.notes is not None:
-            raise UsageError(f"{handle.where} belongs to a drop-in buffer, which ends its own episodes.")
-        handle.end(arguments.stream(stream), cut=True)
+        labelling.label(handle, listing.episode_id(episode, handle), label_checks.clean(labels, handle.where))
+
+    def delete_episodes(self, episodes: Any) -> int:
+        """Takes episodes, or their ids, out of all reads for good. Returns how many of them were still there.
+
+        No other id changes. They still count against `capacity`, and their space returns with eviction.
+        """
+        self._refuse_drop_in("needs all of its steps")
+        listed = episodes.episodes() if isinstance(episodes, View) else episodes
+        return stored.delete(self._handle, listing.episode_ids(listed, self._handle))
 
     def update(self, ids: Any, values: Step) -> int:
         """Writes back mutable fields, for ids of any shape. Returns how many ids were evicted or -1."""
@@ -141,26 +170,32 @@ class Table(Readable):
         """Drops the steps with ids below `before`, or all. Later steps go on from the same next id."""
         self._handle.discard(2**62 if before is None else arguments.whole(before, "before", -(2**62)))
 
-    def get(self, ids: Any, *, length: int | None = None, fields: Names | None = None) -> Batch:
-        """Reads steps by id; an int gives one step with no batch axis. An evicted id raises `KeyError`.
+    def episode(self, id: int) -> Episode:
+        """By its id, which never changes. Raises `KeyError` if it is gone."""
+        return Episode(self, listing.episode_id(id, self._handle))
 
-        With `length`, reads the window that starts at each id, padded where its episode ends.
-        """
+    def newest(self, steps: int) -> View:
+        """A view of the newest steps at the time of each call."""
         self._handle.store.require_open()
-        where = self._handle.where
-        ids = arguments.ids(ids, where)
-        if ids.ndim > 1:
-            raise UsageError(f"{where}: expected an id or a flat list of them, got shape {ids.shape}.")
-        length = None if length is None else arguments.whole(length, "length", 1, MAX_WINDOW)
-        try:
-            batch = self._handle.get(ids.reshape(-1).copy(), length, wanted(fields), warn_of_jumps=True)
-        except NotEnoughData:
-            raise Missing(f"{where} has no steps yet.") from None
-        return batch if ids.ndim else only_row(batch)
+        return View(self, Rule(newest=arguments.whole(steps, "steps", 1)))
 
-    def episodes(self) -> Sequence[Episode]:
-        """The episodes that have a live step, oldest first. Nothing is read until an item is."""
-        return Episodes(self)
+    def shift(self, ids: Any, by: Any) -> Any:
+        """The ids so many steps later in the same episodes, or earlier if negative, stopping at their ends.
+
+        The two are broadcast together, and -1 stays -1. Its cost doesn't grow with `by`.
+        """
+        handle = self._handle
+        ids, by = arguments.ids(ids, handle.where), arguments.ids(by, handle.where, what="`by`")
+        if by.ndim and by.shape != ids.shape:
+            try:
+                ids, by = (np.asarray(array, order="C") for array in np.broadcast_arrays(ids, by))
+            except ValueError:
+                raise UsageError(f"{handle.where}: ids of shape {ids.shape} don't go with `by` of {by.shape}.") from None
+        return handle.shift(ids, by)[()]
+
+    def remaining(self, ids: Any) -> Any:
+        """How many steps follow each id in its episode, so far. For -1 it is 0."""
+        return self._handle.remaining(arguments.ids(ids, self._handle.where))[()]
 
     def usage(self) -> usage.Usage:
         """`.steps`, `.episodes`, `.raw_bytes` and `.disk_bytes`."""
@@ -172,6 +207,21 @@ class Table(Readable):
     def _successor(self, gone: BatchSource) -> BatchSource | None:
         self._handle.span()
         return None if (reader := self._handle.reader()) is gone else reader
+
+    def _added_and_length(self) -> tuple[int, int]:
+        return self._handle.span()[1], len(self)
+
+    def _add_to_tally(self, name: bytes, count: int, limit: int, start: int) -> int:
+        return tallies.add_within(self._handle, name, count, limit, start)
+
+    def _refuse_drop_in(self, because: str) -> None:
+        self._handle.store.require_writable()
+        if self._handle.notes is not None:
+            raise UsageError(f"{self._handle.where} belongs to a drop-in buffer, which {because}. Copy it with `store.copy_table`.")
+
+    def _warn_of_padding(self, steps: Any) -> None:
+        if type(steps) is Batch and steps.mask is not None and not steps.mask.all():
+            warn(f"{self._handle.where}: this window's padding is stored as real steps. Pick its rows by `mask` first.")
 
     def _clean_priorities(self, priorities: Any) -> Array:
         return arguments.priorities(priorities, self._handle.alpha, self._handle.where)

@@ -9,6 +9,7 @@ import typer
 
 import stepwell
 from stepwell._cli.progress import progress_bar
+from stepwell._cli.where import Where, labels_of
 from stepwell._errors import UsageError
 from stepwell._exchange.importing import Source
 from stepwell._exchange.npz_export import export_npz
@@ -24,6 +25,7 @@ def export(
     to: Annotated[str, typer.Argument(help="A new FILE.npz, or a new dataset as minari:ID.")],
     table: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the store has several.")] = None,
     env: Annotated[str | None, typer.Option(metavar="ID", help="For Minari: the env that gives the spaces.")] = None,
+    where: Where = None,
     ram: Ram = "256MB",
 ) -> None:
     """Write a table as an .npz file or a Minari dataset."""
@@ -35,14 +37,15 @@ def export(
         if table is None and len(opened.tables) != 1:
             raise UsageError(f"choose a table with --table. The store has {names.some(opened.tables)}.")
         chosen = opened.tables[next(iter(opened.tables)) if table is None else table]
+        source = chosen.select_episodes(labels_of(where)) if where else chosen
         with progress_bar("Exporting") as progress:
             if to.startswith(_MINARI):
                 with _needing_minari():
                     from stepwell.integrations.minari._export import export_minari
 
-                    steps = export_minari(chosen, to.removeprefix(_MINARI), _env_option(env), progress).total_steps
+                    steps = export_minari(source, to.removeprefix(_MINARI), _env_option(env), progress).total_steps
             else:
-                steps = export_npz(chosen, Path(to).expanduser(), progress)
+                steps = export_npz(source, Path(to).expanduser(), progress)
         print(f"Wrote {steps:,} steps of table {chosen.name!r} to {to!r}.")
 
 

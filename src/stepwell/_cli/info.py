@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import stepwell
+from stepwell._api.handles import handle_of
+from stepwell._tables import labelling
 from stepwell._os.sizes import show_size
 from stepwell._report.field_sizes import field_sizes
 from stepwell._schema.field import dtype_name
@@ -17,7 +19,7 @@ def info(
     store: Annotated[Path, typer.Argument(help="The store's folder. It may be in use.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show a store's tables, fields, steps, episodes and sizes."""
+    """Show a store's tables, fields, steps, episodes, labels and sizes."""
     with stepwell.open(store, readonly=True) as opened:
         usage = opened.usage()
         facts = {"path": str(store), **_sizes(usage), "disk_budget": usage.disk_budget}
@@ -37,7 +39,7 @@ def _describe(table: stepwell.Table) -> dict[str, Any]:
     }
     ids = table.ids
     options = {"ids": [ids.start, ids.stop], "capacity": table.capacity, "alpha": table.alpha}
-    return _sizes(table.usage()) | options | {"fields": fields}
+    return _sizes(table.usage()) | options | {"fields": fields, "labels": labelling.keys(handle_of(table))}
 
 
 def _as_text(facts: dict[str, Any]) -> str:
@@ -48,12 +50,19 @@ def _as_text(facts: dict[str, Any]) -> str:
         )
         lines += ["", f"table {name!r}: {_summary(table)}{options}"]
         lines += _aligned([_field_cells(name, field, table["steps"]) for name, field in table["fields"].items()])
+        if table["labels"]:
+            counts = (f"{_printable(key)} ({count:,})" for key, count in table["labels"].items())
+            lines.append(f"  labels, with how many episodes have each: {', '.join(counts)}")
     return "\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
 
 
 def _field_cells(name: str, field: dict[str, Any], steps: int) -> list[str]:
     return [
-        name if name.isprintable() else repr(name),
+        _printable(name),
         f"{field['dtype']} {tuple(field['shape'])}{' mutable' * field['mutable']}",
         f"{show_size(field['raw_bytes'])} raw",
         f"{show_size(field['disk_bytes'])} on disk",

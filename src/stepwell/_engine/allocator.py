@@ -25,6 +25,7 @@ class Allocator:
         written: The head as it would be with the steps written so far. They are unpublished.
         needed: The head as the next step may leave it.
         coming: How many steps the append still has to write.
+        is_whole: Whether they must all be published together, however many they are.
     """
 
     def __init__(
@@ -35,7 +36,9 @@ class Allocator:
         written: Checkpoint,
         needed: Checkpoint,
         coming: int,
+        is_whole: bool = False,
     ) -> None:
+        self._is_whole = is_whole
         self._table, self._store = table, table.store
         self._evict, self._written, self._needed, self._coming = evict, written, needed, coming
         self._open_table = open_table
@@ -56,9 +59,15 @@ class Allocator:
             self._store.journal.commit(*operations)
         wishes = table.ends(self._needed._replace(next=self._written.next + self._coming))
         for tape, end in table.ends(self._needed).items():
-            while table.entry.tape(tape).end < end:
-                if not self._grow(tape, end, wishes[tape]):
-                    return False
+            if not self.grow(tape, end, wishes[tape]):
+                return False
+        return True
+
+    def grow(self, tape: Tape, end: int, wish: int = 0) -> bool:
+        """Gives one tape room up to `end`, and up to `wish` if that is easy. Returns what `make` does."""
+        while self._table.entry.tape(tape).end < end:
+            if not self._add_extent(tape, end, wish):
+                return False
         return True
 
     def _may_evict_itself(self) -> bool:
@@ -67,12 +76,12 @@ class Allocator:
     def _must_publish(self) -> bool:
         """Whether the append is too long to be all or nothing: only published steps can be evicted."""
         capacity, ends = self._table.entry.capacity, self._table.ends
-        if not self._unpublished or capacity is None:
+        if not self._unpublished or capacity is None or self._is_whole:
             return False
         size = sum(ends(self._written).values()) - sum(ends(self._published).values())
         return self._unpublished > capacity or (self._may_evict_itself() and size > self._disk // 32)
 
-    def _grow(self, tape: Tape, end: int, wish: int) -> bool:
+    def _add_extent(self, tape: Tape, end: int, wish: int) -> bool:
         extents = self._table.entry.tape(tape)
         # Small tapes grow by half, large ones by 3%, so little is allocated and unused.
         usual = max(extents.size // 32, min(extents.end // 2, 32 << 10), 512, wish - extents.end)
@@ -84,7 +93,7 @@ class Allocator:
         piece = piece or self._squeeze(need, want, extents.file_end)
         if not piece:
             # The steps written so far may be what holds the space.
-            if self._unpublished and self._may_evict_itself():
+            if self._unpublished and self._may_evict_itself() and not self._is_whole:
                 return False
             raise self._full()
         self._store.files.allocate(*piece, reserve=self._store.reserves)
@@ -161,7 +170,7 @@ class Allocator:
 
     def _shortfall(self) -> int:
         """The least that the append still needs: the next step, and the rows of all if it is all or nothing."""
-        whole = self._table.entry.capacity is None
+        whole = self._is_whole or self._table.entry.capacity is None
         head = self._needed._replace(next=self._written.next + (self._coming if whole else 1))
         return sum(max(0, end - self._table.entry.tape(tape).end) for tape, end in self._table.ends(head).items())
 

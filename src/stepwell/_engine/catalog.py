@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell import _native
+from stepwell._engine.deletions import NO_DELETIONS, Deletions
 from stepwell._engine.files import PAGE
 from stepwell._engine.kinds import Stored
 from stepwell._engine.kinds import check as check_kinds
@@ -44,6 +45,16 @@ class Checkpoint(NamedTuple):
     gap: int = 0
     top_priority: float = 0.0
     summed: int = 0
+    labels: int = 0
+
+    def dump(self) -> list[Any]:
+        """Format 1 has no labels."""
+        return list(self if self.labels else self[:-1])
+
+
+class LabelSpan(NamedTuple):
+    start: int = 0  # the address of the oldest record
+    tidy_size: int = 0  # of the records, when they were last tidied
 
 
 class Seal(NamedTuple):
@@ -74,6 +85,8 @@ class Entry:
     notes: dict[str, Any] | None = None  # any JSON, for the layers above
     owner: list[int] | None = None  # of a draft: the process that it goes away with
     kinds: Stored | None = None  # of the fixed fields, unless format 1 fixed them
+    labels: LabelSpan = field(default_factory=LabelSpan)
+    deleted: Deletions = NO_DELETIONS
 
     def tape(self, tape: int) -> Extents:
         return self.tapes.get(tape, NO_EXTENTS)
@@ -107,13 +120,17 @@ class Entry:
             del self.seals[0]
         while len(self.salts) > 1 and self.salts[1][0] <= self.first:
             del self.salts[0]
+        self.deleted = self.deleted.without_evicted(self.first)
         if not self.seals or not self.salts:
             raise ValueError("a table has no seal or no salt")
         if self.kinds is not None and values.keys() & {"fields", "kinds"}:
             check_kinds(self.fields, self.kinds)
 
     def dump(self) -> dict[str, Any]:
-        values = _without_none({name: getattr(self, name) for name in _ENTRY_TYPES}, "kinds")
+        values = {name: getattr(self, name) for name in _ENTRY_TYPES}
+        values |= {"flushed": self.flushed.dump(), "deleted": self.deleted.dump() or None}
+        values["labels"] = list(self.labels) if any(self.labels) else None
+        values = _without_none(values, "kinds", "labels", "deleted")
         return values | {"tapes": [[tape, *extents.numbers] for tape, extents in self.tapes.items()]}
 
 
@@ -193,6 +210,9 @@ class Catalog:
     def _seal(self, table_id: int, *seal: int) -> None:
         self.entries[table_id].seals.append(Seal(*map(_number, seal)))
 
+    def _delete(self, table_id: int, runs: list[list[Any]]) -> None:
+        self.entries[table_id].deleted |= Deletions.load(runs)
+
     def _grow(self, table_id: int, tape: int, offset: int, size: int) -> None:
         self.space.take(_number(offset), _number(size))
         self.entries[table_id].tapes.setdefault(Tape(tape).value, Extents()).grow(offset, size)
@@ -212,9 +232,9 @@ def random_number(size: int) -> int:
     return int.from_bytes(os.urandom(size), "little")
 
 
-def _without_none(values: dict[str, Any], newer: str) -> dict[str, Any]:
+def _without_none(values: dict[str, Any], *newer: str) -> dict[str, Any]:
     """Until a store is upgraded, its catalog must hold no name that is newer than format 1."""
-    return {name: value for name, value in values.items() if name != newer or value is not None}
+    return {name: value for name, value in values.items() if name not in newer or value is not None}
 
 
 def _number(value: Any) -> int:
@@ -224,8 +244,8 @@ def _number(value: Any) -> int:
 
 
 def _checkpoint(values: list[Any]) -> Checkpoint:
-    *counts, top_priority, summed = values
-    return Checkpoint._make([*map(_number, counts), _real(top_priority), _number(summed + 1) - 1])
+    *counts, top_priority, summed, labels = values if len(values) == len(Checkpoint._fields) else [*values, 0]
+    return Checkpoint._make([*map(_number, counts), _real(top_priority), _number(summed + 1) - 1, _number(labels)])
 
 
 def _real(value: Any) -> float:
@@ -255,7 +275,7 @@ def _sampler(saved: Any) -> Any:
 
 _OPERATIONS = {
     name: getattr(Catalog, f"_{name}")
-    for name in ("store", "space", "settle", "table", "set", "rename", "seal", "grow", "keep", "drop")
+    for name in ("store", "space", "settle", "table", "set", "rename", "seal", "delete", "grow", "keep", "drop")
 }
 _SETTING_TYPES: dict[str, Any] = dict.fromkeys(("disk", "length"), _number) | {
     **dict.fromkeys(("runs", "flushes"), lambda count: _number(min(count, 2**62))),
@@ -271,6 +291,8 @@ _ENTRY_TYPES: dict[str, Any] = dict.fromkeys(("uid", "first", "episode", "crashe
     "fields": lambda value: value if value is None else _schema(value),
     "kinds": lambda value: value if value is None else Stored("".join(value[0]), bool(value[1])),
     "flushed": _checkpoint,
+    "labels": lambda values: LabelSpan(*map(_number, values)),
+    "deleted": Deletions.load,
     "notes": lambda values: values if values is None else {**values},
     "owner": lambda values: values if values is None else [*map(_number, values)],
     "salts": lambda values: sorted((_number(id), _number(salt) % 2**32) for id, salt in values),

@@ -3,6 +3,7 @@
 import contextlib
 
 from stepwell._engine import recovery
+from stepwell._engine.catalog import Checkpoint
 from stepwell._engine.engine import Engine
 from stepwell._engine.journal import Word
 from stepwell._engine.open_table import OpenTable
@@ -53,7 +54,7 @@ def _checkpoint(engine: Engine, settings: dict[str, object], changes: list[objec
     _sync_data(engine)
     session.set(Word.SYNC_FAILED, 0)
     settings = settings | {"flushes": catalog.settings.flushes + 1, "length": catalog.space.length}
-    heads = [["set", table_id, {"flushed": session.checkpoint(table_id)}] for table_id in table_ids]
+    heads = [["set", table_id, {"flushed": Checkpoint(*session.checkpoint(table_id)).dump()}] for table_id in table_ids]
     engine.journal.commit(["store", settings], *heads, *changes or [], sync=True, urgent=True)
     for table_id in table_ids:
         session.touch(table_id, False)

@@ -36,7 +36,7 @@ def describe(table: OpenTable) -> EncodedTable:
     ]
     # Rows of a refused append may lie just past the head, and be copied with it.
     entry.salts = entry.salted(head.next)
-    plain = {"flushed": list(head), "seals": [list(seal) for seal in entry.seals], "tapes": []}
+    plain = {"flushed": head.dump(), "seals": [list(seal) for seal in entry.seals], "tapes": []}
     plain |= {"kinds": list(entry.kinds)} if entry.kinds else {}
     return EncodedTable(entry.dump() | plain, tapes, table.store.catalog.settings.flushes + 1)
 

@@ -87,12 +87,12 @@ class Engine(OpenStore):
             raise FileError(f"an earlier write to store {self.files.path!r} has failed. {loss}", errno.EIO)
 
     def make_room(
-        self, table_id: int, evict: bool, id: int, coming: int, tip: int, blob_end: int, episodes: int
+        self, table_id: int, evict: bool, id: int, coming: int, tip: int, blob_end: int, episodes: int, is_whole: bool
     ) -> bool:
         table = self.table(table_id)
         written = table.head()._replace(next=id, blob=tip, episodes=episodes)
         needed = written._replace(next=id + 1, blob=blob_end)
-        return Allocator(table, self.table, evict, written, needed, coming).make()
+        return Allocator(table, self.table, evict, written, needed, coming, is_whole).make()
 
     def renew_salt(self, table_id: int) -> None:
         table = self.table(table_id)
@@ -133,7 +133,7 @@ class Engine(OpenStore):
                 table.follow(entry)
             elif table:
                 table.retire()
-                self.budget.charge(("windows", table_id), 0)
+                self.budget.charge(("indexes", table_id), 0)
                 del self._tables[table_id]
             self._charge(table_id)
 
@@ -141,7 +141,7 @@ class Engine(OpenStore):
         entry, table, size = self.catalog.entries.get(table_id), self._tables.get(table_id), 0
         if entry:
             extents = sum(len(tape.numbers) // 2 for tape in entry.tapes.values()) + 3 * len(entry.seals)
-            size = ENTRY_BYTES + EXTENT_BYTES * extents + (OPEN_TABLE_BYTES if table else 0)
+            size = ENTRY_BYTES + EXTENT_BYTES * extents + entry.deleted.ram_bytes + (OPEN_TABLE_BYTES if table else 0)
         self.budget.charge(table_id, size)
         layout = table.layout if table else None
         self.budget.follow(self.catalog.space.length, layout is not None and layout.has_frames)

@@ -39,6 +39,8 @@ class Tape(enum.IntEnum):
     SUMS_2 = 8
     SUMS_3 = 9
     LOCATORS = 10
+    LABELS = 11
+    TALLIES = 12
 
 
 _ON_BLOBS = (Kind.FRAMED, Kind.PRECEDING, Kind.RAGGED)

@@ -21,9 +21,12 @@ BACK, T, EPISODE, FLAGS, LINK = range(5)
 class OpenTable:
     """Apart from `native` and `layout`, it is for use under the lock."""
 
+    # Counts the times that any table has got its first deleted episode, or lost its last. Samplers are then chosen anew.
+    filter_changes = 0
+
     __slots__ = (
         *("entry", "is_retired", "layout", "native", "reserved", "sampling", "store", "table_id"),
-        *("warned_of_jump", "where", "why_pinned"),
+        *("_has_deletions", "warned_of_jump", "where", "why_pinned"),
     )
 
     def __init__(self, store: OpenStore, table_id: int, entry: Entry) -> None:
@@ -31,7 +34,7 @@ class OpenTable:
         self.where = f"table {entry.name!r}"
         self.layout = layout_of(entry.fields, entry.kinds, entry.alpha)
         self.native = _native.NativeTable(store.session, table_id, self.layout.native)
-        self.is_retired = self.warned_of_jump = False
+        self.is_retired = self.warned_of_jump = self._has_deletions = False
         self.reserved: Checkpoint | None = None  # its tapes keep their room up to this head
         self.sampling: Any = None  # what the sampling layer keeps about this table
         self.why_pinned = "the table is pinned"  # for the error at a full disk budget
@@ -46,6 +49,7 @@ class OpenTable:
             not rows.start <= entry.first * width <= stop * width <= rows.end
             or max(entry.episode, entry.flushed.episodes) * EPISODE_SIZE > entry.tape(Tape.EPISODES).end
             or max(entry.seals[-1].blob, entry.flushed.blob) > entry.tape(Tape.BLOBS).end
+            or max(entry.labels.start, entry.flushed.labels) > entry.tape(Tape.LABELS).end
             or (stop and not entry.fields)
         ):
             raise damaged(self.store.files.path, f"its catalog gives {self.where} steps that it has no room for")
@@ -53,6 +57,9 @@ class OpenTable:
     def follow(self, entry: Entry, recovering: bool = False) -> None:
         """Takes on what the catalog now says."""
         self.entry = entry
+        if bool(entry.deleted) != self._has_deletions:
+            self._has_deletions = bool(entry.deleted)
+            OpenTable.filter_changes += 1
         # A draft goes by the name that it is to have.
         if entry.owner is None:
             self.where = f"table {entry.name!r}"
@@ -69,6 +76,7 @@ class OpenTable:
             crashed=2**63 if recovering else entry.crashed,
             salts=entry.salts,
             name=entry.name,
+            deleted=entry.deleted.native,
         )
 
     def retire(self) -> None:
@@ -98,7 +106,8 @@ class OpenTable:
     def ends(self, head: Checkpoint) -> dict[Tape, int]:
         """How far each tape is in use when the head stands there."""
         ends = {tape: self.layout.address(tape, head.next) for tape in self.layout.by_id}
-        return ends | {Tape.BLOBS: head.blob, Tape.EPISODES: head.episodes * EPISODE_SIZE, Tape.REDO: self.redo_size}
+        ends |= {Tape.BLOBS: head.blob, Tape.EPISODES: head.episodes * EPISODE_SIZE}
+        return ends | {Tape.REDO: self.redo_size, Tape.LABELS: head.labels}
 
     def number(self, tape: Tape, at: int) -> int:
         raw = bytearray(8)
@@ -106,9 +115,12 @@ class OpenTable:
         return int.from_bytes(raw, "little")
 
     def headers(self, start: int, stop: int) -> Array:
+        return self.headers_of(np.arange(start, stop))
+
+    def headers_of(self, ids: Array) -> Array:
         """A row for each step. A killed writer can leave a LINK that leads nowhere."""
-        rows = np.empty((stop - start, 5), np.int64)
-        self.native.headers(start, rows)
+        rows = np.empty((len(ids), 5), np.int64)
+        self.native.headers(ids, rows)
         return rows
 
     def first_episode(self, first: int) -> int:

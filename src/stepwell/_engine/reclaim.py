@@ -35,10 +35,11 @@ def next_seal(table: OpenTable, id: int) -> Record:
     return [["seal", table.table_id, *seal]] if id > last.id and gained >= max(least, entry.size // 64) else []
 
 
-def trim(table: OpenTable, first: int, writing: bool = False) -> tuple[Record, int]:
+def trim(table: OpenTable, first: int, writing: bool = False, labels_start: int | None = None) -> tuple[Record, int]:
     """Operations that drop the ids below `first`, and the bytes that they free.
 
     `writing`: the table has unpublished steps, which may refer to what is dropped.
+    `labels_start`: the records of labels before this address go too.
     """
     entry, layout, head = table.entry, table.layout, table.head()
     first = max(first, table.native.span()[0])
@@ -48,7 +49,10 @@ def trim(table: OpenTable, first: int, writing: bool = False) -> tuple[Record, i
     if first == head.next and not writing:
         seal = Seal(first, first, head.blob)
         values["seals"] = [seal]
+        labels_start = head.labels or None
     starts = {tape: layout.address(tape, first) for tape in layout.by_id} | {Tape.BLOBS: seal.blob}
+    if labels_start is not None:
+        values["labels"], starts[Tape.LABELS] = [labels_start, head.labels - labels_start], labels_start
     if layout.carry_size:
         starts[Tape.ROWS] = min(first, seal.row) * layout.width
     # The records just before `episode` speed up the episodes that have lost their start.

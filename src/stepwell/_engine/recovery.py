@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from stepwell._engine import hosts
+from stepwell._engine import hosts, label_log
 from stepwell._engine.catalog import Checkpoint, Seal
 from stepwell._engine.journal import Word, heads_size
 from stepwell._engine.layout import Tape
@@ -62,7 +62,7 @@ def drop_lost_steps(store: OpenStore, tables: Tables) -> str:
     """
     session, entries = store.session, store.catalog.entries
     touched = [tables(table_id) for table_id in session.touched(store.catalog.id_count) if table_id in entries]
-    if not any(_unsound_steps(table, 0) for table in touched):
+    if not any(_unsound_steps(table, 0) or _has_unsound_labels(table) for table in touched):
         return ""
     before = sum(table.head().next for table in touched)
     # Each process cuts its streams once it has seen this, since they may lead to lost steps.
@@ -74,7 +74,7 @@ def drop_lost_steps(store: OpenStore, tables: Tables) -> str:
     lost = before - sum(table.head().next for table in touched)
     return (
         f"Its filesystem has dropped data that it had accepted: the newest {lost:,} steps are lost, and their ids "
-        "will be given out again. Updates and priorities since the last flush may be lost too. Flushed steps are safe."
+        "will be given out again. Updates, priorities and labels since the last flush may be lost too. Flushed steps are safe."
     )
 
 
@@ -85,6 +85,11 @@ def _unsound_steps(table: OpenTable, start: int) -> int:
         return 0
     table.native.settle(priorities=False)
     return next_id - table.native.verify(start, next_id, mend=False)[0]
+
+
+def _has_unsound_labels(table: OpenTable) -> bool:
+    head = table.head()
+    return label_log.recovered_end(table, head.next) < head.labels
 
 
 def _roll_all_forward(store: OpenStore, tables: Tables) -> dict[int, Checkpoint]:
@@ -103,6 +108,8 @@ def _changes(store: OpenStore, heads: dict[int, Checkpoint]) -> dict[int, dict[s
         entry = store.catalog.entries[table_id]
         seals = [Seal(min(seal.id, head.next), min(seal.row, head.next), seal.blob) for seal in entry.seals]
         changes[table_id] = {"salts": entry.salted(head.next), "crashed": head.next, "seals": seals}
+        if entry.deleted:
+            changes[table_id]["deleted"] = entry.deleted.below(head.episodes).dump()
     return changes
 
 
@@ -117,7 +124,8 @@ def _roll_forward(table: OpenTable) -> Checkpoint:
     counters = (blob, max(flushed.episodes, entry.episode), flushed.ragged, flushed.gap)
     table.follow(entry, recovering=True)
     next_id, _, _, counters = table.native.verify(start, max(start, stop), True, recovering=True, counters=counters)
-    return Checkpoint(next_id, *counters, flushed.top_priority, -1 if entry.alpha is not None else 0)
+    summed = -1 if entry.alpha is not None else 0
+    return Checkpoint(next_id, *counters, flushed.top_priority, summed, label_log.recovered_end(table, next_id))
 
 
 def _head_before_append(table: OpenTable) -> int | None:

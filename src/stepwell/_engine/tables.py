@@ -9,7 +9,7 @@ from stepwell._engine.catalog import LINEAGE, Checkpoint, Entry, Seal, random_nu
 from stepwell._engine.engine import ENTRY_BYTES, OPEN_TABLE_BYTES, Engine
 from stepwell._engine.layout import layout_of
 from stepwell._engine.open_table import OpenTable
-from stepwell._errors import UsageError
+from stepwell._errors import USE_A_NEW_TABLE, UsageError
 from stepwell._schema import schema
 from stepwell._schema.field import Field
 
@@ -40,7 +40,7 @@ def changes(table: OpenTable, capacity: int | None, declared: Mapping[str, Field
     """Under the lock. The operations that give an existing table these options."""
     entry, values = table.entry, dict[str, object]()
     if alpha is not None and alpha != entry.alpha:
-        raise UsageError(f"{table.where} has alpha={entry.alpha}, which can't become {alpha}. Use a new table.")
+        raise UsageError(f"{table.where} has alpha={entry.alpha}, which can't become {alpha}. {USE_A_NEW_TABLE}.")
     stored = table.layout.fields or schema.from_text(entry.declared)
     if (merged := schema.merge(stored, declared, bool(entry.fields), table.where)) != stored:
         values["declared"] = schema.to_text(merged)

@@ -24,16 +24,9 @@ class Source(Protocol):
 def new_table(
     store: Store, name: str, fields: schema.Fields, where: str, capacity: int | None = None, alpha: float | None = None
 ) -> Iterator[StepWriter]:
-    """The table takes its name once all of it is durable. What a killed import leaves, the next one removes."""
-    handle = handle_of(store)
-    handle.require_writable()
+    """The table takes its name once all of it is durable."""
     name, declared = arguments.table_name(name), schema.declare(fields, where)
-    with handle.locked:
-        drafts.refuse_taken(handle, name)
-        drafts.sweep(handle)
-    with drafts.unfinished(handle, "unfinished import ", capacity, declared, alpha) as draft:
-        draft.call_it(name)
+    with drafts.new_table(handle_of(store), "unfinished import ", name, capacity, declared, alpha) as draft:
         writer = StepWriter(draft, where)
         yield writer
         writer.cut_all()
-        drafts.publish(draft, name)

@@ -18,7 +18,7 @@ from stepwell._api.store import Store
 from stepwell._errors import StepwellError, UsageError, os_errors, warn
 from stepwell._exchange import exporting, importing, npy, npz_keys
 from stepwell._exchange.jumps import JumpFinder
-from stepwell._schema import arguments, bfloat16, convert, names, schema
+from stepwell._schema import arguments, bfloat16, convert, labels, names, schema
 from stepwell._schema.field import MAX_STEP_BYTES, Field, is_ragged, is_text
 from stepwell._tables.copying import FINISHES_EPISODE, Places, StepWriter
 
@@ -67,6 +67,7 @@ class NpzFile:
         self._lengths: dict[str, npy.Rows] = {}
         self._places: list[npy.Rows] = []
         self._priorities: npy.Rows | None = None
+        self._labels: tuple[npy.Rows, npy.Rows] | None = None  # their lengths, and their text
         by_key = {array.key: array for array in arrays}
         if len(by_key) < len(arrays):
             raise ValueError(f"it has {Counter(array.key for array in arrays).most_common(1)[0][0]!r} twice")
@@ -88,10 +89,11 @@ class NpzFile:
                     steps = {name: self._read(name, count) for name in self._fields}
                     places = Places(*(rows.read(count) for rows in self._places)) if self._places else None
                     priorities = self._priorities.read(count) if self._priorities else None
+                    texts = self._read_labels(count, *self._labels) if self._labels else None
                 if places is None:
                     _add_foreign(importer, steps, count, jump_finder)
                 else:
-                    importer.add(steps, places, priorities)
+                    importer.add(steps, places, priorities, texts)
                 progress((done + count) / self.steps)
 
     def _foreign_jump_finder(self, at_once: int) -> JumpFinder | None:
@@ -127,12 +129,18 @@ class NpzFile:
         values = np.split(read(sum(lengths)), np.cumsum(lengths[:-1], dtype=np.int64))
         return [convert.from_bytes(bytearray(value), field) for value in values] if is_text(field) else values
 
+    def _read_labels(self, count: int, lengths: npy.Rows, text: npy.Rows) -> list[bytes]:
+        sizes = lengths.read(count).tolist()
+        if not 0 <= min(sizes) <= max(sizes) <= labels.MAX_LABEL_BYTES:
+            raise ValueError("the lengths of its labels are out of range")
+        return [labels.checked_text(text.read(size).tobytes(), self._where) if size else b"" for size in sizes]
+
     def _describe_ours(self, arrays: dict[str, npy.Rows]) -> list[npy.Rows]:
         """Returns the arrays that have a row for each step."""
         if arrays[npz_keys.TABLE].size > _MAX_DESCRIPTION:
             raise ValueError("its table's description is too long")
         facts = json.loads(arrays[npz_keys.TABLE].read(1).tobytes())
-        if facts["version"] != npz_keys.VERSION:
+        if facts["version"] not in (npz_keys.VERSION, npz_keys.VERSION_WITH_LABELS):
             raise ValueError(f"it has version {facts['version']!r} of our layout. Upgrade Stepwell to read it")
         self.name, self._fields = facts["name"], schema.from_text(json.dumps(facts["fields"]))
         self._columns = {name: arrays[npz_keys.key_of(name)] for name in self._fields}
@@ -140,6 +148,9 @@ class NpzFile:
         self._lengths = {name: arrays[npz_keys.LENGTHS + npz_keys.key_of(name)] for name in ragged}
         self._places = [arrays[npz_keys.OURS + name] for name in Places._fields]
         counts = [*self._places, *self._lengths.values()]
+        if facts["version"] == npz_keys.VERSION_WITH_LABELS:
+            self._labels = arrays[npz_keys.LABEL_LENGTHS], arrays[npz_keys.LABELS]
+            counts.append(self._labels[0])
         if any(array.dtype != np.int64 or len(array.shape) != 1 for array in counts):
             raise ValueError(f"its arrays under {npz_keys.OURS!r} must be flat and int64")
         if facts["capacity"] is not None:
@@ -148,7 +159,7 @@ class NpzFile:
             self._options["alpha"] = arguments.real(facts["alpha"], "alpha", arguments.MAX_ALPHA)
             counts.append(arrays[npz_keys.PRIORITY])
             self._priorities = counts[-1]
-        known = {npz_keys.TABLE, *(array.key for array in (*counts, *self._columns.values()))}
+        known = {npz_keys.TABLE, *(array.key for array in (*counts, *self._columns.values(), *(self._labels or ())))}
         if added := arrays.keys() - known:
             raise ValueError(f"its description lacks {names.some(added)}. Remove its {npz_keys.OURS!r} keys too")
         return counts + [array for name, array in self._columns.items() if name not in self._lengths]

@@ -2,9 +2,11 @@
 
 import re
 
-VERSION = 1
+# A file has the second only if it has labels, which a reader of the first would lose.
+VERSION, VERSION_WITH_LABELS = 1, 2
 OURS = "_stepwell/"
 TABLE, PRIORITY, LENGTHS = OURS + "table", OURS + "priority", OURS + "lengths/"
+LABELS, LABEL_LENGTHS = OURS + "labels", OURS + "label_lengths"
 
 _PLURALS = {
     "observations": "obs",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from stepwell._errors import FieldError, UsageError
 from stepwell._read.frameworks import ATTRIBUTES, COLLATE_MODULE, register, stack_attributes
 from stepwell._schema import bfloat16
 
-_CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last")
+_CONVERTED = ("episode", "t", "weights", "discount", "mask", "is_first", "is_last", "is_pad")
 
 
 class Batch(dict[str, Any]):
@@ -26,6 +27,7 @@ class Batch(dict[str, Any]):
         weights: `[B]` importance weights, the largest scaled to 1; ones when uniform.
         discount: For transitions, `gamma ** k` for the k steps taken, and 0 after `terminated`.
         mask, is_first, is_last: For sequences, a real step; the first and the last of an episode.
+        is_pad: With `offsets`, a `[B, len(offsets)]` mask for each of their names, true where the nearest step repeats.
         source: Each row's table, as an index into its mixture.
     """
 
@@ -37,6 +39,7 @@ class Batch(dict[str, Any]):
     mask: Any = None
     is_first: Any = None
     is_last: Any = None
+    is_pad: Any = None
     source: Any = None
     _burn_in: int = 0
     _origin: tuple[int, ...] | None = None  # the uids of the tables that it was drawn from, if known
@@ -106,13 +109,31 @@ def mapped(batch: Batch, convert: Callable[[Any], Any], attributes: tuple[str, .
 
 def only_row(batch: Batch) -> Batch:
     """Drops a batch axis of length 1."""
+    return _each_column(batch, lambda column: column[0])
 
-    def first(value: Any) -> Any:
-        return {name: first(part) for name, part in value.items()} if isinstance(value, dict) else value[0]
 
-    made = Batch(first(batch))
+def with_leading_axes(batch: Batch, shape: tuple[int, ...]) -> Batch:
+    """Splits the batch axis."""
+    return _each_column(batch, lambda column: unflattened(column, shape))
+
+
+def unflattened(column: Any, shape: tuple[int, ...]) -> Any:
+    """Splits the first axis of an array, or of a ragged field's list."""
+    if not isinstance(column, list):
+        return column.reshape(*shape, *column.shape[1:])
+    if len(shape) == 1:
+        return column
+    size = math.prod(shape[1:])
+    return [unflattened(column[row * size : (row + 1) * size], shape[1:]) for row in range(shape[0])]
+
+
+def _each_column(batch: Batch, change: Callable[[Any], Any]) -> Batch:
+    def changed(value: Any) -> Any:
+        return {name: changed(part) for name, part in value.items()} if isinstance(value, dict) else change(value)
+
+    made = Batch(changed(batch))
     vars(made).update(vars(batch))
-    vars(made).update({name: value[0] for name in ATTRIBUTES if (value := getattr(batch, name)) is not None})
+    vars(made).update({name: changed(value) for name in ATTRIBUTES if (value := getattr(batch, name)) is not None})
     return made
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-ATTRIBUTES = ("ids", "source", "episode", "t", "weights", "discount", "mask", "is_first", "is_last")
+ATTRIBUTES = ("ids", "source", "episode", "t", "weights", "discount", "mask", "is_first", "is_last", "is_pad")
 COLLATE_MODULE = "torch.utils.data._utils.collate"
 _modules_seen = 0
 

@@ -65,7 +65,7 @@ class Selection:
         self._origin = origin_of(tables)
         self._pool = ready[0].store.session.pool
         self._makers: tuple[int, list[Callable[[], Any]]] = (-1, [])  # for the latest size of batch
-        self._names = [output.name for output in self._outputs]
+        self.names = [output.name for output in self._outputs]
         self._plain = all(o.dtype is not None and o.role != Role.SUM and "/" not in o.name for o in self._outputs)
         self._row_bytes = sum(output.size + 64 * (output.dtype is None) for output in self._outputs) + 32
 
@@ -86,7 +86,7 @@ class Selection:
             discounts = np.empty((count, *self._discount_shape), self._discount_dtype)
         if not self._gather.transitions(ids, sources, arrays, n_step, gamma or 0.0, episodes, ts, discounts):
             return None
-        batch = Batch(zip(self._names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
+        batch = Batch(zip(self.names, arrays, strict=True)) if self._plain else self._assemble(arrays, 0)
         batch.ids, batch.episode, batch.t, batch.discount = ids, episodes, ts, discounts
         batch._origin = self._origin  # noqa: SLF001
         return batch

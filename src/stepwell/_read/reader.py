@@ -10,19 +10,20 @@ import numpy as np
 
 from stepwell._engine.open_store import lock_all
 from stepwell._engine.open_table import OpenTable
-from stepwell._errors import NotEnoughData, StepwellError, warn
+from stepwell._errors import Missing, NotEnoughData, StepwellError, warn
 from stepwell._read.batch import Batch, meet_frameworks
+from stepwell._read.offsets import OffsetReader
 from stepwell._read.outputs import Query, Selection
-from stepwell._read.request import Wanted, Window
-from stepwell._read.rng import Rng
+from stepwell._read.request import ANY_STEP, Offsets, Rule, Seed, Wanted, Window, window_ahead
+from stepwell._read.rng import Rng, SeedWatch, seeded
 from stepwell._read.samplers.base import Draw, Sampler, is_empty, weights
 from stepwell._read.samplers.choosing import sampler_for
 from stepwell._read.samplers.mixture import MixtureSampler, all_are_empty
 from stepwell._read.selecting import MixedSelection, select
 from stepwell._schema.convert import Array
 
-# Of selections, and of samplers.
-_MAX_KEPT = 8
+# Of selections, of samplers, and of readers of offsets.
+_MAX_KEPT = 32
 
 # A selection, and the tables that it leaves out. Until it has a step, a table's fields can still change.
 _Kept = tuple[Selection | MixedSelection, list[OpenTable]]
@@ -31,48 +32,94 @@ _Kept = tuple[Selection | MixedSelection, list[OpenTable]]
 class Reader:
     """Reads one table. Its arguments have been checked."""
 
-    __slots__ = ("_rng", "_samplers", "_selections", "tables")
+    __slots__ = ("_filter_changes", "_offset_readers", "_rng", "_rules", "_samplers", "_seeds", "_selections", "tables")
 
-    def __init__(self, tables: Sequence[OpenTable], rng: Rng) -> None:
-        self.tables, self._rng = tables, rng
+    def __init__(self, tables: Sequence[OpenTable], rules: Sequence[Rule], rng: Rng) -> None:
+        self.tables, self._rules, self._rng = tables, rules, rng
         self._selections: dict[tuple[Any, ...], _Kept] = {}
         self._samplers: dict[Window | None, Sampler] = {}
+        self._offset_readers: dict[tuple[Wanted, Offsets], OffsetReader] = {}
+        self._filter_changes, self._seeds = OpenTable.filter_changes, SeedWatch()
 
-    def transitions(self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted) -> Batch:
+    def transitions(
+        self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets | None
+    ) -> Batch:
+        if seed:
+            self._seeds.note(seed)
+        if offsets is not None:
+            return self._with_offsets(count, gamma, beta, fields, seed, offsets)
         query = (fields, n_step > 1)
         self._selection(query).check_size(count)
-        sampler = self._samplers.get(None) or self._keep_sampler(None)
 
         def attempt() -> Batch | None:
-            draw = sampler.draw(self._rng.generator, count)
+            draw = self._draw(None, count, seed)
             return _weighted(self._selection(query).transitions(draw[0], draw[1], n_step, gamma), draw, beta)
 
         return self._read(attempt)
 
-    def sequences(self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted) -> Batch:
+    def sequences(
+        self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted, seed: Seed | None
+    ) -> Batch:
+        if seed:
+            self._seeds.note(seed)
         query = (fields, False, True, first_only)
         self._selection(query).check_size(count * (window.burn_in + window.length))
-        sampler = self._samplers.get(window) or self._keep_sampler(window)
 
         def attempt() -> Batch | None:
-            draw = sampler.draw(self._rng.generator, count)
+            draw = self._draw(window, count, seed)
             return _weighted(self._selection(query).sequences(draw[0], draw[1], window), draw, beta)
 
         # Eviction between the draw and the read could take a burn-in that must be whole.
-        batch = self._read(attempt, locked=bool(window.burn_in) and not window.pad)
+        batch = self._read(attempt, locked=not window.pad and (bool(window.burn_in) or window.across_episodes))
         self._warn_of_jump(batch, self._selection(query).jump)
         return batch
 
-    def get(self, ids: Array, length: int | None, fields: Wanted, warn_of_jumps: bool) -> Batch:
+    def get(self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None, warn_of_jumps: bool) -> Batch:
+        draw = (ids, None, None)
+        if offsets is not None:
+            reader = self._offset_reader(fields, offsets, len(ids))
+            return self._read(lambda: _weighted(reader.read(self.tables, self._select, ids, None, None), draw, 0))
         selection = self._selection((fields, False, length is not None))
         selection.check_size(len(ids) * (length or 1))
-        draw = (ids, None, None)
         if length is None:
             return self._read(lambda: _weighted(selection.transitions(ids, None, 1, None), draw, 0))
-        window = Window(burn_in=0, length=length, stride=1, pad=True, across_episodes=False)
+        window = ANY_STEP._replace(length=length)
         batch = self._read(lambda: _weighted(selection.sequences(ids, None, window), draw, 0))
         self._warn_of_jump(batch, selection.jump if warn_of_jumps else -1)
         return batch
+
+    def _with_offsets(
+        self, count: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets
+    ) -> Batch:
+        reader, window = self._offset_reader(fields, offsets, count), window_ahead(offsets)
+
+        def attempt() -> Batch | None:
+            draw = self._draw(window, count, seed)
+            return _weighted(reader.read(self.tables, self._select, draw[0], draw[1], gamma), draw, beta)
+
+        return self._read(attempt)
+
+    def _offset_reader(self, fields: Wanted, offsets: Offsets, count: int) -> OffsetReader:
+        if (reader := self._offset_readers.get((fields, offsets))) is None:
+            if len(self._offset_readers) >= _MAX_KEPT:
+                self._offset_readers.clear()
+            names = self._selection((None if fields is None else (*fields, *dict(offsets)), False)).names
+            reader = self._offset_readers[fields, offsets] = OffsetReader(names, offsets, self.tables[0].where)
+        reader.check_size(count, self._select)
+        return reader
+
+    def _select(self, fields: tuple[str, ...]) -> Selection | MixedSelection:
+        return self._selection((fields, False))
+
+    def _draw(self, window: Window | None, count: int, seed: Seed | None) -> Draw:
+        # Without a seed, a sampler may be late to hear of a deletion: the read then fails, and is made again.
+        for table in self.tables if seed else ():
+            table.size()
+        if self._filter_changes != OpenTable.filter_changes:
+            self._filter_changes = OpenTable.filter_changes
+            self._samplers.clear()
+        sampler = self._samplers.get(window) or self._keep_sampler(window)
+        return sampler.draw(seeded(seed) if seed else self._rng.generator, count)
 
     def _warn_of_jump(self, batch: Batch, id: int) -> None:
         """`id` may also be from an earlier read."""
@@ -89,7 +136,7 @@ class Reader:
                 )
 
     def _make_sampler(self, window: Window | None) -> Sampler:
-        return sampler_for(self.tables[0], window)
+        return sampler_for(self.tables[0], window, self._rules[0])
 
     def _keep_sampler(self, window: Window | None) -> Sampler:
         if len(self._samplers) >= _MAX_KEPT:
@@ -119,8 +166,11 @@ class Reader:
 
     def _read(self, attempt: Callable[[], Batch | None], locked: bool = False) -> Batch:
         """Tries without the locks, so that readers hold up nobody, and takes them only if that fails."""
-        if not locked and (batch := attempt()) is not None:
-            return batch
+        try:
+            if not locked and (batch := attempt()) is not None:
+                return batch
+        except Missing:
+            pass
         with lock_all(table.store for table in self.tables):
             batch = attempt()
         if batch is None:
@@ -131,12 +181,13 @@ class Reader:
 class MixtureReader(Reader):
     __slots__ = ("_exact", "_weights")
 
-    def __init__(self, tables: Sequence[OpenTable], rng: Rng, weights: Array, exact: bool) -> None:
-        super().__init__(tables, rng)
+    def __init__(self, tables: Sequence[OpenTable], rules: Sequence[Rule], rng: Rng, weights: Array, exact: bool) -> None:
+        super().__init__(tables, rules, rng)
         self._weights, self._exact = weights, exact
 
     def _make_sampler(self, window: Window | None) -> Sampler:
-        return MixtureSampler([sampler_for(table, window) for table in self.tables], self._weights, self._exact)
+        samplers = [sampler_for(table, window, rule) for table, rule in zip(self.tables, self._rules, strict=True)]
+        return MixtureSampler(samplers, self._weights, self._exact)
 
     def _empty(self) -> NotEnoughData:
         return all_are_empty(self.tables)

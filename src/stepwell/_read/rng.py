@@ -4,6 +4,31 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._errors import warn
+
+
+def seeded(seed: tuple[int, ...]) -> np.random.Generator:
+    """NumPy would take (1,) for (1, 0), and a large number for several small ones."""
+    parts = b"".join(part.to_bytes(20, "little") for part in (len(seed), *seed))
+    return np.random.Generator(np.random.PCG64(np.frombuffer(parts, "<u4")))
+
+
+class SeedWatch:
+    """Warns once if two draws running have the same seed."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, ...] | None = None
+        self._has_warned = False
+
+    def note(self, seed: tuple[int, ...]) -> None:
+        is_repeat, self._last = seed == self._last, seed
+        if is_repeat and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"two draws running have the same seed, {seed if seed[1:] else seed[0]}, and so the same rows. "
+                "Give each its own, such as `seed=(run, update)`."
+            )
+
 
 class Rng:
     """`place` tells apart the runs of a store and the processes of a run, which share a seed."""

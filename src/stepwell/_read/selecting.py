@@ -39,7 +39,7 @@ class MixedSelection:
         self._selections = [Selection(tables, group, query) for group in groups]
         numbers = {table: number for number, group in enumerate(groups) for table in group}
         self._group_of = np.array([numbers.get(table, 0) for table in tables])
-        self._form = form
+        self._form, self.names = form, list(form)
 
     @property
     def jump(self) -> int:

@@ -51,17 +51,17 @@ def _scalar(value: Any) -> Any:
     return value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
 
 
-def ids(value: Any, where: str) -> Array:
+def ids(value: Any, where: str, what: str = "ids") -> Array:
     """Contiguous int64, of any shape."""
     try:
         array = to_array(np.arange(value.start, value.stop, value.step) if isinstance(value, range) else value)
         if array.dtype == bool:
-            raise FieldError("got bools. For a mask, pass `ids[mask]`.")
+            raise FieldError(f"got bools. For a mask, pass `{what}[mask]`.")
         if bfloat16.kind_of(array.dtype) == "f" and np.abs(array).max(initial=0) >= 2 ** _exact_bits(array.dtype):
-            raise FieldError(f"got {array.dtype} values that it may have rounded. Keep ids as integers.")
+            raise FieldError(f"got {array.dtype} values that it may have rounded. Keep {what} as integers.")
         return np.asarray(cast(array, _ID), order="C")
     except FieldError as error:
-        raise UsageError(f"{where}: ids must be whole numbers: {str(error).partition('. Declare')[0]}") from None
+        raise UsageError(f"{where}: {what} must be whole numbers: {str(error).partition('. Declare')[0]}") from None
 
 
 def _exact_bits(dtype: np.dtype[Any]) -> int:

@@ -117,7 +117,7 @@ def to_fixed(value: Any, field: Field, leading: int) -> Array:
     if array.shape[leading:] != field.shape or array.ndim < leading:
         shape = f"({', '.join(['N'] * leading + [str(length) for length in field.shape])})" if leading else field.shape
         advice = (
-            "Reshape it, or use a new table"
+            "Reshape it, or use a new table, such as `store.copy_table` makes"
             if leading or array.shape[1:] != field.shape
             else "For many steps use add_batch or extend"
         )

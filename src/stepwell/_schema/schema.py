@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, TypeVar
 
-from stepwell._errors import FieldError
+from stepwell._errors import USE_A_NEW_TABLE, FieldError
 from stepwell._schema import convert
 from stepwell._schema.field import MAX_STEP_BYTES, Field, dtype_name, fixed_size, is_ragged
 from stepwell._schema.names import MAX_FIELDS, check_names, flatten, some
@@ -36,7 +36,7 @@ def merge(stored: Fields, declared: Fields, fixed: bool, where: str) -> dict[str
     for name, field in declared.items():
         if stored.get(name, None if fixed else field) != field:
             has = f"has {name!r} as {stored[name]}" if name in stored else f"has no field {name!r}"
-            raise FieldError(f"{where} {has}, so it can't be declared as {field}. Use a new table.")
+            raise FieldError(f"{where} {has}, so it can't be declared as {field}. {USE_A_NEW_TABLE}.")
     return _checked({**stored, **declared}, where)
 
 

@@ -51,7 +51,7 @@ def add_one(table: OpenTable, step: Any, key: int | bytes, priority: float | Non
         columns = schema.clean(flat, fields, False, table.where)
         return _with_scratch(table, scratch, lambda: table.native.add(columns, key, priority, policy))
 
-    return _add(table, flat, False, prepare)
+    return add_checked(table, flat, False, prepare)
 
 
 def add_rows(table: OpenTable, steps: Any, rows: Rows, policy: _native.WritePolicy) -> bytearray:
@@ -66,7 +66,7 @@ def add_rows(table: OpenTable, steps: Any, rows: Rows, policy: _native.WritePoli
         return arguments.priorities(rows.priorities[part], table.entry.alpha, where, part.start)
 
     def prepare(fields: schema.Fields) -> Callable[[], bytearray | None]:
-        ragged = _scratch_for_rows(fields, flat)
+        ragged = scratch_for_rows(fields, flat)
         scratch = _require_scratch(table, int(np.max(ragged, initial=0)))
         row_bytes = sum(map(fixed_size, fields.values())) + ragged + (0 if rows.priorities is None else 8)
         parts = pieces.split(flat, row_bytes, table.store.budget.piece_bytes)
@@ -89,15 +89,18 @@ def add_rows(table: OpenTable, steps: Any, rows: Rows, policy: _native.WritePoli
             piece_at(part.start)
         return _with_scratch(table, scratch, write_pieces)
 
-    return _add(table, flat, True, prepare)
+    return add_checked(table, flat, True, prepare)
 
 
-def _add(table: OpenTable, flat: Mapping[str, Any], batched: bool, prepare: Prepare[Result]) -> Result:
+def add_checked(
+    table: OpenTable, flat: Mapping[str, Any], batched: bool, prepare: Prepare[Result], like: schema.Fields | None = None
+) -> Result:
+    """The first steps fix the fields: as they were declared, else as in `like`, else as their values are."""
     where = table.where
     while True:
         table.native.span()
         fixed, declared = table.layout.fields, table.entry.declared
-        fields = fixed or schema.infer(flat, schema.from_text(declared), batched, where)
+        fields = fixed or schema.infer(flat, {**(like or {}), **schema.from_text(declared)}, batched, where)
         write = prepare(fields)
         if fixed:
             result = write()
@@ -129,7 +132,7 @@ def _scratch_for(value: Any, field: Field) -> int:
     return size if is_text(field) or (isinstance(value, np.ndarray) and value.dtype == field.dtype) else 2 * size
 
 
-def _scratch_for_rows(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
+def scratch_for_rows(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
     """The same for each row. It is 0 if there are no ragged values, or if cleaning will refuse them."""
     columns = [(flat[name], field) for name, field in _ragged(fields, flat).items()]
     if not all(pieces.can_slice(values) for values, _ in columns) or len({len(values) for values, _ in columns}) != 1:

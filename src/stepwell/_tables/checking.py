@@ -9,6 +9,7 @@ from stepwell._engine import durability
 from stepwell._engine.layout import EPISODE_SIZE, OPENS, Tape
 from stepwell._engine.open_table import EPISODE, FLAGS, OpenTable
 from stepwell._errors import Gone, Missing, written_elsewhere
+from stepwell._tables import labelling
 from stepwell._tables.repair import close_gaps
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
@@ -56,12 +57,14 @@ class _Check:
     def __init__(self, handle: TableHandle, repair: bool) -> None:
         self._handle, self._table, self._repair = handle, handle._table, repair
         self.name, self.bad = handle.name, list[tuple[range, str]]()
-        self.problems = [*self._check_steps(), *self._check_priorities()]
+        self.problems = [*self._check_steps(), *self._check_priorities(), *self._check_labels()]
         self._sound = self._table.size() - sum(len(ids) for ids, _ in self.bad)
 
     def close_gaps(self) -> None:
         if self.bad:
-            self.problems.append(close_gaps(self._handle, [ids for ids, _ in self.bad]))
+            outcome, deleted = close_gaps(self._handle, [ids for ids, _ in self.bad])
+            self.problems.append(outcome)
+            self._sound -= deleted
             self._finds_first_episode()
 
     def count_evicted(self) -> None:
@@ -86,6 +89,10 @@ class _Check:
                 native.settle(priorities=True)
         if not sound:
             yield f"priorities are damaged{'; those got the largest priority, as new steps do' * self._repair}"
+
+    def _check_labels(self) -> Iterator[str]:
+        if not labelling.check(self._handle, self._repair):
+            yield f"some labels are damaged{'; their episodes have their earlier labels, or none' * self._repair}"
 
     def _verify(self) -> bool:
         """Fills `bad`. Returns whether the sound steps' links are right."""

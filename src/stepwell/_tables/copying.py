@@ -1,18 +1,18 @@
 """The one way to add steps again, with their streams, ends and cuts: for repairs, imports, exports and rebuilds."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell._engine.layout import FINISHES
+from stepwell._engine.layout import FINISHES, OPENS
 from stepwell._engine.open_table import BACK, EPISODE, FLAGS, LINK, T
 from stepwell._errors import UsageError
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
-from stepwell._tables import usage
+from stepwell._tables import episodes, labelling, usage
 from stepwell._tables.store_handle import WritePolicy
 from stepwell._tables.table_handle import Key, TableHandle
 
@@ -36,6 +36,16 @@ class Places(NamedTuple):
         return cls(*np.zeros((4, count), np.int64))
 
 
+class Piece(NamedTuple):
+    """Some steps, with all that a copy of them needs."""
+
+    ids: Array
+    steps: dict[str, Any]  # by flat name
+    places: Places
+    priorities: Array | None
+    labels: list[bytes] | None  # as `PlaceReader.labels` gives them
+
+
 class PlaceReader:
     """Reads the places of `ids`, in rising order. A stream is numbered by the row of its first step.
 
@@ -54,23 +64,32 @@ class PlaceReader:
         self._source, self._ids, self._is_copied = source, ids, is_copied
         self._running = np.array(list(running or ()), np.int64)
         self.streams: dict[int, int] = {}  # those that go on, by the id of their newest step so far
+        self._first_steps: dict[int, int] = {}  # the episodes that begin in the last piece, by their rows in it
 
-    def read(self, piece: range) -> Places:
-        ids = np.arange(piece.start, piece.stop)
+    def read(self, ids: Array) -> Places:
         with self._source.store.locked:
-            headers = self._source._open().headers(piece.start, piece.stop)
+            headers = self._source._open().headers_of(ids)
         successors = ids + headers[:, LINK]
         goes_on = (successors > ids) & (successors < self._ids.stop)
         if self._is_copied:
             goes_on &= self._is_copied(successors)
         goes_on |= np.isin(ids, self._running)
-        streams = []
-        for id, back, more in zip(piece, headers[:, BACK].tolist(), goes_on.tolist(), strict=True):
+        streams, opens = [], headers[:, FLAGS] & OPENS != 0
+        for id, back, more in zip(ids.tolist(), headers[:, BACK].tolist(), goes_on.tolist(), strict=True):
+            if id - back not in self.streams:
+                opens[len(streams)] = True
             streams.append(self.streams.pop(id - back, id - self._ids.start))
             if more:
                 self.streams[id] = streams[-1]
         end = np.where(headers[:, FLAGS] & FINISHES, FINISHES_EPISODE, 0) | np.where(goes_on, 0, ENDS_STREAM)
+        self._first_steps = dict(zip(np.flatnonzero(opens).tolist(), headers[opens, EPISODE].tolist(), strict=True))
         return Places(np.array(streams), headers[:, EPISODE], headers[:, T], end)
+
+    def labels(self, count: int) -> list[bytes]:
+        """For each of the `count` steps that were read last: its episode's labels if it is the first, or nothing."""
+        texts = labelling.texts_of(self._source, list(self._first_steps.values()))
+        by_row = dict(zip(self._first_steps, texts, strict=True))
+        return [by_row.get(row, b"") for row in range(count)]
 
 
 class StepWriter:
@@ -87,22 +106,49 @@ class StepWriter:
         self._running: dict[int, Key] = {}
         self.count = 0  # of the steps added so far
 
-    def add(self, steps: Mapping[str, Any], places: Places, priorities: Any = None, *, by_flags: bool = False) -> None:
-        """`steps` has flat names. Only `places` ends episodes, unless `by_flags` lets the steps' flags do so too."""
+    def add(
+        self,
+        steps: Mapping[str, Any],
+        places: Places,
+        priorities: Any = None,
+        labels: Sequence[bytes] | None = None,
+        *,
+        by_flags: bool = False,
+    ) -> None:
+        """`steps` has flat names. Only `places` ends episodes, unless `by_flags` lets the steps' flags do so too.
+
+        `labels` has JSON for each step whose episode is to get it, and is empty for the others.
+        """
         fields = self._target.fields
         columns = schema.clean(steps, fields, True, self._where)
+        self._target.fix_fields(fields)
+        self.add_columns(columns, places, priorities, labels, by_flags=by_flags)
+
+    def add_columns(
+        self,
+        columns: tuple[Any, ...],
+        places: Places,
+        priorities: Any,
+        labels: Sequence[bytes] | None,
+        *,
+        by_flags: bool = False,
+    ) -> None:
+        """The same, for steps that have been cleaned for the table's fixed fields."""
         if not 0 <= places.t.min() <= places.t.max() < _MAX_T:
             raise UsageError(f"{self._where}: a step's place in its episode is out of range.")
         if priorities is not None:
             priorities = arguments.priorities(priorities, self._target.alpha, self._where)
-        self._target.fix_fields(fields)
         finishes = None if by_flags else places.end & FINISHES_EPISODE != 0
         streams, ends = places.stream.tolist(), places.end.tolist()
         start = 0
         while start < len(streams):
-            rows = slice(start, self._run_end(start, streams, ends))
+            rows = slice(start, self._run_end(start, streams, ends, labels))
             values = tuple(column[rows] for column in columns)
-            self._write(values, streams[rows], int(places.t[start]), _part(priorities, rows), _part(finishes, rows))
+            with self._target.store.locked:
+                episode = episodes.issued(self._target) if labels and labels[start] else None
+                self._write(values, streams[rows], int(places.t[start]), _part(priorities, rows), _part(finishes, rows))
+                if labels and episode is not None and episode < episodes.issued(self._target):
+                    labelling.append(self._target, episode, labels[start], self._policy.evict)
             for stream, end in zip(streams[rows], ends[rows], strict=True):
                 if end:
                     self._end(stream, end)
@@ -120,13 +166,20 @@ class StepWriter:
         for stream in list(self._running):
             self._end(stream, ENDS_STREAM)
 
-    def _run_end(self, start: int, streams: list[int], ends: list[int]) -> int:
-        """One call takes steps of one stream, or steps that are all of different streams."""
+    def _run_end(self, start: int, streams: list[int], ends: list[int], labels: Sequence[bytes] | None) -> int:
+        """One call takes steps of one stream, or steps that are all of different streams.
+
+        Only its first step may bring labels.
+        """
+
+        def may_join(row: int) -> bool:
+            return row < len(streams) and not (labels and labels[row])
+
         stop, seen = start + 1, {streams[start]}
-        while stop < len(streams) and streams[stop] == streams[start] and not ends[stop - 1]:
+        while may_join(stop) and streams[stop] == streams[start] and not ends[stop - 1]:
             stop += 1
         if stop == start + 1 and streams[start] in self._running:
-            while stop < len(streams) and streams[stop] not in seen and streams[stop] in self._running:
+            while may_join(stop) and streams[stop] not in seen and streams[stop] in self._running:
                 seen.add(streams[stop])
                 stop += 1
         return stop
@@ -160,25 +213,30 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
     places, writer = PlaceReader(source, ids, running=running), StepWriter(target, source.where)
     step_bytes = sum(map(fixed_size, target.fields.values()))
     at_once = max(1, min(usage.steps_at_once(source), source.store.piece_bytes // (step_bytes + 256)))
-    for piece in pieces(ids, at_once):
-        steps, priorities = read_steps(source, piece)
-        writer.add(
-            {**steps, **(fill(np.arange(piece.start, piece.stop)) if fill else {})}, places.read(piece), priorities
-        )
+    for some in pieces(ids, at_once):
+        if piece := read_piece(source, places, some):
+            writer.add({**piece.steps, **(fill(piece.ids) if fill else {})}, piece.places, piece.priorities, piece.labels)
     for newest in running.keys() & places.streams.keys():
         writer.hand_over(places.streams[newest], running[newest])
     writer.cut_all()
 
 
-def read_steps(source: TableHandle, piece: range) -> tuple[dict[str, Any], Any]:
-    """The steps by flat name, and their priorities or None."""
-    ids = np.arange(piece.start, piece.stop)
-    steps = names.flatten(source.get(ids, length=None, fields=None), source.where)
-    return steps, None if source.alpha is None else source.priorities(ids)
+def read_piece(source: TableHandle, reader: PlaceReader, ids: Array) -> Piece | None:
+    """Of those ids that can still be read, if any."""
+    with source.store.locked:
+        if not len(ids := ids[source.are_readable(ids)]):
+            return None
+        places, priorities = reader.read(ids), None if source.alpha is None else source.priorities(ids)
+        labels = reader.labels(len(ids)) if labelling.has_any(source) else None
+        return Piece(ids, read_fields(source, ids), places, priorities, labels)
 
 
-def pieces(ids: range, size: int) -> Iterator[range]:
-    return (range(start, min(start + size, ids.stop)) for start in ids[::size])
+def read_fields(source: TableHandle, ids: Array) -> dict[str, Any]:
+    return names.flatten(source.get(ids, length=None, fields=None), source.where)
+
+
+def pieces(ids: range, size: int) -> Iterator[Array]:
+    return (np.arange(start, min(start + size, ids.stop)) for start in ids[::size])
 
 
 def _part(array: Array | None, rows: slice) -> Array | None:

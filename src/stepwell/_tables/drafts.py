@@ -68,6 +68,21 @@ def unfinished(
         sweep(store, [name])
 
 
+@contextlib.contextmanager
+def new_table(
+    store: StoreHandle, prefix: str, name: str, capacity: int | None, declared: schema.Fields, alpha: float | None
+) -> Iterator[TableHandle]:
+    """A draft that takes its name at the end of the block. What a kill leaves of one, the next removes."""
+    store.require_writable()
+    with store.locked:
+        refuse_taken(store, name)
+        sweep(store)
+    with unfinished(store, prefix, capacity, declared, alpha) as draft:
+        draft.call_it(name)
+        yield draft
+        publish(draft, name)
+
+
 def dropping(draft: TableHandle) -> Finally:
     """Under the lock. Drops a draft that nobody else knows at the block's end, unless it has replaced a table."""
     engine, name = draft.store._engine, draft.name
@@ -93,7 +108,7 @@ def publish(draft: TableHandle, name: str) -> None:
 def refuse_taken(store: StoreHandle, name: str) -> None:
     """Under the lock."""
     if name in store._engine.catalog.ids_by_name:
-        message = f"store {store.path!r} has a table {name!r} already. Import under another name."
+        message = f"store {store.path!r} has a table {name!r} already. Choose another name."
         raise AlreadyExists(message, errno.EEXIST)
 
 

@@ -8,18 +8,18 @@ from stepwell._tables import copying, usage
 from stepwell._tables.table_handle import TableHandle
 
 
-def close_gaps(table: TableHandle, bad: list[range]) -> str:
-    """`bad` are the runs of damaged ids, in order. Returns what it did."""
+def close_gaps(table: TableHandle, bad: list[range]) -> tuple[str, int]:
+    """`bad` are the runs of damaged ids, in order. Returns what it did, and how many deleted steps it dropped."""
     old = range(*table.span())
     if bad[-1].start <= old.start:
         table.discard(bad[-1].stop)
-        return f"its other {len(range(*table.span())):,} steps were kept"
+        return f"its other {len(range(*table.span())):,} steps were kept", 0
     bounds = np.array([id for ids in bad for id in (ids.start, ids.stop)])
 
-    def is_sound(ids: Array) -> Array:
-        return np.asarray(bounds.searchsorted(ids, side="right") % 2 == 0)
+    def is_copied(ids: Array) -> Array:
+        return table.are_readable(np.where(bounds.searchsorted(ids, side="right") % 2 == 0, ids, -1))
 
-    places = copying.PlaceReader(table, old, is_sound)
+    places, deleted = copying.PlaceReader(table, old, is_copied), 0
     writer = copying.StepWriter(table, table.where, evict=table.store.policy.evict)
     # The steps since the last discard take room twice. A repair that is killed leaves them twice, and loses none.
     at_once = min(len(old) // 128 + 1, usage.steps_at_once(table))
@@ -27,24 +27,27 @@ def close_gaps(table: TableHandle, bad: list[range]) -> str:
     try:
         for sound in map(range, edges[::2], edges[1::2]):
             for piece in copying.pieces(sound, at_once):
-                _move(table, piece, places, writer)
+                deleted += _move(table, piece, places, writer)
     finally:
         writer.cut_all()
     table.discard(old.stop)
     kept = len(range(*table.span()))
-    return f"{kept:,} sound steps were kept, under new ids from {old.stop} on; episodes were cut at the gaps"
+    return f"{kept:,} sound steps were kept, under new ids from {old.stop} on; episodes were cut at the gaps", deleted
 
 
-def _move(table: TableHandle, piece: range, places: copying.PlaceReader, writer: copying.StepWriter) -> None:
-    table.discard(piece.start)
+def _move(table: TableHandle, ids: Array, places: copying.PlaceReader, writer: copying.StepWriter) -> int:
+    """Returns how many of them had been deleted."""
+    table.discard(int(ids[0]))
     with table.store.locked:
         # The disk budget may have evicted some.
-        if not (piece := range(max(piece.start, table.span()[0]), piece.stop)):
-            return
-        (steps, priorities), where = copying.read_steps(table, piece), places.read(piece)
+        ids = ids[ids >= table.span()[0]]
+        if (piece := copying.read_piece(table, places, ids)) is None:
+            return len(ids)
     before = writer.count
     try:
-        writer.add(steps, where, priorities)
+        writer.add(piece.steps, piece.places, piece.priorities, piece.labels)
     except StoreFull as error:
-        table.discard(piece.start + writer.count - before)
+        if added := writer.count - before:
+            table.discard(int(piece.ids[added - 1]) + 1)
         raise StoreFull(f"the repair stopped for lack of room, and lost nothing. Run it again. {error}") from None
+    return len(ids) - len(piece.ids)

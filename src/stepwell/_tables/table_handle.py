@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -13,11 +14,13 @@ from stepwell._engine.layout import FAN
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import Gone, Missing
 from stepwell._os.guards import Finally
+from stepwell._read import episode_index, subsets
 from stepwell._read.batch import Batch
 from stepwell._read.reader import MixtureReader, Reader
-from stepwell._read.request import Wanted, Window
-from stepwell._read.samplers.base import TableSampler
+from stepwell._read.request import ALL_STEPS, Offsets, Rule, Wanted, Window
+from stepwell._read.samplers.base import TableSampler, is_empty
 from stepwell._read.samplers.choosing import sampler_for
+from stepwell._read.subsets import FixedSteps
 from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
@@ -145,14 +148,53 @@ class TableHandle:
 
     # Reading.
 
+    def count(self, rule: Rule = ALL_STEPS) -> int:
+        """How many steps can be read."""
+        first, next_id = self.span()
+        if subsets.is_plain(self._table, rule):
+            return next_id - first
+        return self._on_table(lambda table: subsets.count(table, rule))
+
+    def fix_steps(self, rule: Rule, may_be_empty: bool) -> FixedSteps:
+        steps = self._on_table(lambda table: subsets.fix(table, rule))
+        if not steps and not may_be_empty:
+            raise is_empty(self._table, rule)
+        return steps
+
     def reader(self) -> Reader:
-        table, reader = self._open(), self._reader
-        if reader is None or reader.tables[0] is not table:
-            reader = self._reader = Reader([table], self.store.rng)
+        reader = self._reader = self.reader_of(ALL_STEPS, self._reader)
         return reader
 
-    def get(self, ids: Array, length: int | None, fields: Wanted, *, warn_of_jumps: bool = False) -> Batch:
-        return self._on_table(lambda _: self.reader().get(ids, length, fields, warn_of_jumps))
+    def reader_of(self, rule: Rule, earlier: Reader | None) -> Reader:
+        """The earlier one for that rule, unless its table has a successor."""
+        table = self._open()
+        return earlier if earlier and earlier.tables[0] is table else Reader([table], [rule], self.store.rng)
+
+    def get(
+        self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None = None, *, warn_of_jumps: bool = False
+    ) -> Batch:
+        return self._on_table(lambda _: self.reader().get(ids, length, fields, offsets, warn_of_jumps))
+
+    def get_readable(
+        self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None = None, *, warn_of_jumps: bool = False
+    ) -> Batch:
+        """Leaves out the ids that are gone."""
+        with contextlib.suppress(Missing):
+            return self.get(ids.copy(), length, fields, offsets, warn_of_jumps=warn_of_jumps)
+        with self.store.locked:
+            return self.get(ids[self.are_readable(ids)], length, fields, offsets, warn_of_jumps=warn_of_jumps)
+
+    def are_readable(self, ids: Array) -> Array:
+        found = np.empty(ids.shape, bool)
+        with self.store.locked:
+            self._current().native.readable(ids, found)
+        return found
+
+    def shift(self, ids: Array, by: Array) -> Array:
+        return self._on_table(lambda table: episode_index.shift(table, ids, by))
+
+    def remaining(self, ids: Array) -> Array:
+        return self._on_table(lambda table: episode_index.remaining(table, ids))
 
     def sampler(self, window: Window | None = None) -> TableSampler:
         return sampler_for(self._open(), window)
@@ -347,8 +389,8 @@ def provisional(handles: Sequence[TableHandle]) -> Finally:
     return Finally(restore)
 
 
-def mixture_reader(handles: Sequence[TableHandle], weights: Array, exact: bool) -> Reader:
-    return MixtureReader([handle._open() for handle in handles], handles[0].store.rng, weights, exact)
+def mixture_reader(handles: Sequence[TableHandle], rules: Sequence[Rule], weights: Array, exact: bool) -> Reader:
+    return MixtureReader([handle._open() for handle in handles], rules, handles[0].store.rng, weights, exact)
 
 
 def is_outdated(reader: Reader, handles: Sequence[TableHandle]) -> bool:

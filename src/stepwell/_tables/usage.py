@@ -6,6 +6,8 @@ from typing import NamedTuple
 from stepwell._engine.layout import Tape
 from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
+from stepwell._read import subsets
+from stepwell._read.request import ALL_STEPS
 from stepwell._tables import episodes
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
@@ -75,7 +77,8 @@ def steps_at_once(handle: TableHandle) -> int:
 
 def _measure(table: OpenTable) -> Usage:
     """Under the lock."""
-    return Usage(table.size(), episodes.count(table), _raw_bytes(table), table.entry.size)
+    steps = subsets.count(table, ALL_STEPS)
+    return Usage(steps, episodes.count(table), _raw_bytes(table) * steps // max(1, table.size()), table.entry.size)
 
 
 def _raw_bytes(table: OpenTable) -> int:

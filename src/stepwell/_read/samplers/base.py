@@ -7,6 +7,8 @@ import numpy as np
 
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import NotEnoughData
+from stepwell._read import subsets
+from stepwell._read.request import ALL_STEPS, Rule
 from stepwell._schema.convert import Array
 
 _LEAST_WEIGHT = np.finfo(np.float32).tiny
@@ -25,10 +27,10 @@ class Sampler(Protocol):
 class TableSampler:
     """Draws from one table. Each id that it can draw has a mass, and is drawn in proportion to that."""
 
-    __slots__ = ("table",)
+    __slots__ = ("rule", "table")
 
-    def __init__(self, table: OpenTable) -> None:
-        self.table = table
+    def __init__(self, table: OpenTable, rule: Rule = ALL_STEPS) -> None:
+        self.table, self.rule = table, rule
 
     def choose(self, points: Array) -> Choice:
         """Turns each point of [0, 1) into an id. With a total mass of 0, the ids mean nothing."""
@@ -44,14 +46,18 @@ class TableSampler:
         return ids, None, log_odds(masses, total, candidates)
 
     def nothing_to_draw(self) -> NotEnoughData:
-        steps = self.table.size()
-        return NotEnoughData(self._why_none_of(steps)) if steps else is_empty(self.table)
+        steps = subsets.count(self.table, self.rule)
+        return NotEnoughData(self._why_none_of(steps)) if steps else is_empty(self.table, self.rule)
 
     def _why_none_of(self, steps: int) -> str:
-        return str(is_empty(self.table))
+        return str(is_empty(self.table, self.rule))
 
 
-def is_empty(table: OpenTable) -> NotEnoughData:
+def is_empty(table: OpenTable, rule: Rule = ALL_STEPS) -> NotEnoughData:
+    if table.size() and rule != ALL_STEPS:
+        return NotEnoughData(f"the view of {table.where} with {rule} is empty. `stepwell info` lists the labels' keys.")
+    if table.size():
+        return NotEnoughData(f"{table.where} is empty: all of its episodes have been deleted.")
     return NotEnoughData(f"{table.where} is empty. Add steps before sampling.")
 
 

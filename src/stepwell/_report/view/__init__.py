@@ -1,19 +1,27 @@
 """A store's page. It reads a bounded share of each table, so a store may be of any size, and in use."""
 
+import itertools
+from typing import Any
+
 from stepwell._api.store import Store
 from stepwell._api.table import Table
+from stepwell._api.view import StepsOfTable, View, rule_of, table_of
+from stepwell._errors import NotEnoughData
 from stepwell._exchange.exporting import Progress
 from stepwell._os.sizes import show_size
 from stepwell._report.page import Html, page, table, tag
-from stepwell._report.view import films, returns, space, spreads
+from stepwell._report.view import films, labels, returns, space, spreads
 
 _LISTED, _DETAILED = 200, 6
 
 
-def render(store: Store, title: str, only: list[str], progress: Progress) -> str:
-    """`only` names the tables to show in detail. Without it they are the largest."""
+def render(store: Store, title: str, only: list[str], progress: Progress, where: dict[str, Any] | None = None) -> str:
+    """`only` names the tables to show in detail. Without it they are the largest. `where` picks their episodes."""
     largest = sorted(store.tables, key=lambda name: -len(store.tables[name]))
-    chosen = [store.tables[name] for name in only or largest[:_DETAILED] if len(store.tables[name])]
+    tables = (store.tables[name] for name in only or largest)
+    filled = filter(len, (each.select_episodes(where) if where else each for each in tables))
+    if not (chosen := list(itertools.islice(filled, None if only else _DETAILED))) and where:
+        raise NotEnoughData(f"no episode has the labels {where!r:.200}. `stepwell info` lists the labels' keys.")
     usage, details = store.usage(), []
     for done, each in enumerate(chosen):
         progress(done / len(chosen))
@@ -46,12 +54,14 @@ def _row(each: Table) -> list[object]:
     return [each.name, f"{usage.steps:,}", f"{usage.episodes:,}", *options, *sizes]
 
 
-def _detail(each: Table, film_bytes: int) -> list[Html]:
+def _detail(each: StepsOfTable, film_bytes: int) -> list[Html]:
     scores = returns.Scores(each)
     return [
-        tag("h2", "Table ", tag("code", each.name)),
+        tag("h2", "Table ", tag("code", table_of(each).name)),
+        *[tag("p", f"Only the {len(each):,} steps of the episodes with {rule_of(each)}.", class_="dim")] * isinstance(each, View),
         *scores.render(),
+        *labels.render(scores.episodes()),
         *films.render(each, scores.notable(), film_bytes),
         *spreads.render(each),
-        *space.render(each),
+        *space.render(table_of(each)),
     ]

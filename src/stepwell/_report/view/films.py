@@ -11,10 +11,10 @@ import numpy as np
 
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
-from stepwell._api.table import Table
+from stepwell._api.view import StepsOfTable
 from stepwell._errors import Missing
 from stepwell._report.page import Html, tag
-from stepwell._report.view import pictures, returns
+from stepwell._report.view import labels, pictures, returns
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
 
@@ -29,7 +29,7 @@ def assets() -> Html:
     return Html(tag("style", style) + tag("script", script))
 
 
-def render(table: Table, episodes: dict[str, Episode], most_bytes: int) -> list[Html]:
+def render(table: StepsOfTable, episodes: dict[str, Episode], most_bytes: int) -> list[Html]:
     players = []
     for why, episode in episodes.items():
         with contextlib.suppress(Missing):
@@ -40,13 +40,13 @@ def render(table: Table, episodes: dict[str, Episode], most_bytes: int) -> list[
 class _Film:
     """An episode's steps, or evenly spaced ones if they don't fit in `most_bytes`."""
 
-    def __init__(self, table: Table, episode: Episode, most_bytes: int) -> None:
+    def __init__(self, table: StepsOfTable, episode: Episode, most_bytes: int) -> None:
         self._table, self._episode, fields = table, episode, table.fields
-        self._picture = pictures.picture_field(fields)
+        self._cameras = pictures.cameras(fields)
         small = [name for name in fields if fixed_size(fields[name]) < 4096 and not name.startswith("next_")]
-        self._captions = [name for name in small if name != self._picture][:_MAX_CAPTIONS]
+        self._captions = [name for name in small if name not in self._cameras][:_MAX_CAPTIONS]
         numeric = [name for name in small if fixed_size(fields[name]) and fields[name].dtype.kind != "c"]
-        self._traced = None if self._picture else min(numeric, key=lambda name: name[:3] != "obs", default=None)
+        self._traced = None if self._cameras else min(numeric, key=lambda name: name[:3] != "obs", default=None)
         samples = [
             self._frame(id, 0) for id in {*episodes.first_and_last(episode), episodes.id_at(episode, len(episode) // 2)}
         ]
@@ -67,12 +67,13 @@ class _Film:
             "shape": pixels.shape,
             "packed": base64.b64encode(packed + packer.flush()).decode(),
         }
-        episode, shown = self._episode, self._picture or self._traced
+        episode, shown = self._episode, ", ".join(self._cameras) or self._traced
         note = f"{len(episode):,} steps" + f", one in {self._stride} shown" * (self._stride > 1)
         return tag(
             "figure",
             tag("h3", f"{why}: episode {episode.id:,}"),
             tag("figcaption", f"{shown} · {note}" if shown else note),
+            labels.of_episode(episode),
             # Inside a script, only "<" can end the element or begin a comment.
             tag("script", Html(json.dumps(film).replace("<", "\\u003c")), type="application/json"),
             class_="film",
@@ -92,13 +93,14 @@ class _Film:
         return chosen if chosen[-1][0] == last else [*chosen, (last, total)]
 
     def _frame(self, id: int, total: float) -> tuple[list[str], Array]:
-        """Its captions; and its picture, or the numbers to trace."""
-        step = self._table.get(id, fields=[*self._captions, *filter(None, [self._picture, self._traced])])
+        """Its captions; and its pictures, or the numbers to trace."""
+        step = self._table.get(id, fields=[*self._captions, *self._cameras, *filter(None, [self._traced])])
         texts = [f"{step.t:,}", *[f"{total:,.6g}"] * returns.has_reward(self._table)]
         texts += [_text(step[name]) for name in self._captions]
         if self._traced:
             return texts, step[self._traced].reshape(-1)[:_MAX_TRACES].astype("<f8")
-        return texts, pictures.picture(step[self._picture]) if self._picture else np.empty(0, np.uint8)
+        shown = [pictures.picture(step[name]) for name in self._cameras]
+        return texts, pictures.side_by_side(shown) if shown else np.empty(0, np.uint8)
 
 
 def _text(value: Any) -> str:

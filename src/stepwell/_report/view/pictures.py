@@ -1,17 +1,28 @@
-"""Finds the picture in a step."""
+"""Finds the pictures in a step."""
 
 import numpy as np
 
 from stepwell._schema.convert import Array
-from stepwell._schema.field import Field, fixed_size
+from stepwell._schema.pictures import picture_axes
 from stepwell._schema.schema import Fields
 
-_MIN_SIDE, _MAX_SIDE = 16, 320
+_MAX_SIDE, _MAX_CAMERAS = 320, 16
 
 
-def picture_field(fields: Fields) -> str | None:
-    found = [name for name, field in fields.items() if _is_picture(field)]
-    return min(found, key=lambda name: (not name.startswith("obs"), name.startswith("next_")), default=None)
+def cameras(fields: Fields) -> list[str]:
+    """The fields that hold pictures, but for those that only show the next step's."""
+    found = [name for name, field in fields.items() if picture_axes(field)]
+    own = [name for name in found if not name.startswith("next_") or name.removeprefix("next_") not in found]
+    return sorted(own, key=lambda name: not name.startswith("obs"))[:_MAX_CAMERAS]
+
+
+def side_by_side(pictures: list[Array]) -> Array:
+    """In rows of two, each in a cell of the largest size."""
+    height, width, channels = np.max([each.shape for each in pictures], axis=0).tolist()
+    sheet = np.zeros((-(-len(pictures) // 2) * height, min(2, len(pictures)) * width, channels), np.uint8)
+    for index, each in enumerate(pictures):
+        sheet[index // 2 * height :, index % 2 * width :][: each.shape[0], : each.shape[1]] = each
+    return sheet
 
 
 def picture(value: Array) -> Array:
@@ -30,10 +41,3 @@ def picture(value: Array) -> Array:
         value = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0) / 2
     low, high = min(0, value.min()), max(0.5, value.max())
     return np.ascontiguousarray(((value - low) / (high - low) * 255).round(), np.uint8)
-
-
-def _is_picture(field: Field) -> bool:
-    if len(field.shape) < 2 or not fixed_size(field) or field.dtype.kind == "c":
-        return False
-    shape = [length or 0 for length in field.shape[-3:]]
-    return min(shape[-2:] if len(shape) == 2 or shape[0] < shape[2] else shape[:2]) >= _MIN_SIDE

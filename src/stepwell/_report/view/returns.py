@@ -8,7 +8,7 @@ import numpy as np
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.table import Table
+from stepwell._api.view import StepsOfTable
 from stepwell._errors import Missing
 from stepwell._report.page import Html, tag
 from stepwell._report.plot import plot
@@ -27,7 +27,7 @@ class Score(NamedTuple):
 class Scores:
     """Of evenly spaced episodes."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: StepsOfTable) -> None:
         listed, self._rewarded = table.episodes(), has_reward(table)
         self._total = len(listed)
         count = min(self._total, _MAX_EPISODES, 2 + _MAX_STEPS * self._total // (len(table) + 1))
@@ -38,6 +38,9 @@ class Scores:
                 pieces = episodes.pieces(episode, "reward", rewards_at_once(table)) if self._rewarded else ()
                 self._scores.append(Score(episode, sum(float(rewards(piece["reward"]).sum()) for piece in pieces)))
         self._complete = [score for score in self._scores if score.episode.finished and score.episode.whole]
+
+    def episodes(self) -> list[Episode]:
+        return [score.episode for score in self._scores]
 
     def notable(self) -> dict[str, Episode]:
         """Up to three different episodes, by what is notable about them."""
@@ -60,12 +63,12 @@ class Scores:
         return [tag("div", *plots, class_="grid"), tag("p", note, class_="dim")]
 
 
-def has_reward(table: Table) -> bool:
+def has_reward(table: StepsOfTable) -> bool:
     field = table.fields.get("reward")
     return field is not None and fixed_size(field) > 0 and field.dtype.kind != "c"
 
 
-def rewards_at_once(table: Table) -> int:
+def rewards_at_once(table: StepsOfTable) -> int:
     return max(
         1,
         handle_of(table).store.piece_bytes

@@ -17,6 +17,7 @@ from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
 from stepwell._api.table import Table
+from stepwell._api.view import StepsOfTable, View, fixed_steps, require_table_or_view, table_of
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
 from stepwell._exchange import exporting
 from stepwell._schema import bfloat16, names, schema
@@ -25,18 +26,18 @@ from stepwell.integrations.minari import _form
 from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY, is_under
 
 
-def to_minari(table: Table, dataset_id: str, **options: Any) -> minari.MinariDataset:
-    """Writes the table's episodes as a new local dataset, and returns it.
+def to_minari(table: Table | View, dataset_id: str, **options: Any) -> minari.MinariDataset:
+    """Writes the episodes of a table or a view as a new local dataset, and returns it.
 
     Args:
         dataset_id: Such as "pong/random-v0".
         options: For `minari.create_dataset_from_buffers`, such as `env`, `action_space` or `author`.
             Without an env or a space, each field gets the widest `Box` of its dtype.
     """
-    return export_minari(table, dataset_id, options, lambda share: None)
+    return export_minari(require_table_or_view(table, "table"), dataset_id, options, lambda share: None)
 
 
-def export_minari(table: Table, dataset_id: str, options: dict[str, Any], progress: exporting.Progress) -> Any:
+def export_minari(table: StepsOfTable, dataset_id: str, options: dict[str, Any], progress: exporting.Progress) -> Any:
     folder = _form.folder_of(dataset_id)
     if refused := options.keys() & {"buffer", "data_format", "jpeg_encoding"}:
         raise UsageError(f"to_minari takes no {names.some(refused)}: it writes lossless HDF5.")
@@ -56,8 +57,9 @@ def export_minari(table: Table, dataset_id: str, options: dict[str, Any], progre
 
 
 class _Export:
-    def __init__(self, table: Table, options: dict[str, Any], progress: exporting.Progress) -> None:
-        self._table, self._fields, self._progress = table, table.fields, progress
+    def __init__(self, source: StepsOfTable, options: dict[str, Any], progress: exporting.Progress) -> None:
+        self._source, self._table, self._fields, self._progress = source, table_of(source), source.fields, progress
+        self._steps = fixed_steps(source, may_be_empty=not isinstance(source, View))
         self._pairs = [
             name for name in self._fields if name.partition("/")[0] in ("obs", "info") and self._paired(name)
         ]
@@ -103,21 +105,22 @@ class _Export:
         return {"observation_space": env.observation_space, "action_space": env.action_space}
 
     def _buffers(self) -> Iterator[EpisodeBuffer]:
-        done, total, at_once, index = 0, len(self._table), exporting.steps_at_once(self._table), itertools.count()
-        for episode in self._table.episodes():
+        done, total, at_once, index = 0, len(self._steps), exporting.steps_at_once(self._table), itertools.count()
+        for episode in self._source.episodes():
             columns, first_t = self._read(episode, at_once)
             # Where `obs` isn't the previous `next_obs`, T + 1 observations can't hold both.
             edges = [0, *self._breaks(columns), len(episode)]
+            labels = {"labels": its_labels} if (its_labels := episode.labels) else {}
             for start, stop in itertools.pairwise(edges):
                 part = {name: column[start:stop] for name, column in columns.items()}
                 flagged = bool(np.any(part["terminated"][-1]) or np.any(part["truncated"][-1]))
                 end = "joins" if stop < len(episode) else "finished" if episode.finished else "cut"
-                notes, number = {"t": first_t + start, "end": end}, next(index)
+                notes, number = {"t": first_t + start, "end": end, **labels}, next(index)
                 if notes != {"t": 0, "end": "finished" if flagged else "cut"}:
                     self._notes[number] = {NOTES: json.dumps(notes)}
                 yield self._buffer(part)
             done += len(episode)
-            self._progress(done / total)
+            self._progress(done / max(done, total))
 
     def _read(self, episode: Episode, at_once: int) -> tuple[dict[str, Any], int]:
         columns = {name: _blank(field, len(episode)) for name, field in self._fields.items()}

@@ -17,7 +17,7 @@ from stepwell._api.store import Store
 from stepwell._api.table import Table
 from stepwell._errors import NotFound, StepwellError, UsageError
 from stepwell._exchange import exporting, importing
-from stepwell._schema import arguments, schema
+from stepwell._schema import arguments, labels, schema
 from stepwell._schema.flags import flag
 from stepwell._tables.copying import ENDS_STREAM, FINISHES_EPISODE, Places
 from stepwell.integrations.minari import _form
@@ -53,9 +53,9 @@ class MinariSource:
     def add_to(self, store: Store, name: str, progress: exporting.Progress) -> None:
         done = 0
         with importing.new_table(store, name, self._fields, self._where, **self._options) as importer:
-            for columns, places in self._episodes():
+            for columns, places, text in self._episodes():
                 priorities = columns.pop(PRIORITY, None)
-                importer.add(columns, places, priorities, by_flags=True)
+                importer.add(columns, places, priorities, [text, *[b""] * (len(places.t) - 1)], by_flags=True)
                 done += len(places.t)
                 progress(done / max(done, self.steps))
 
@@ -87,7 +87,8 @@ class MinariSource:
             raise UsageError(f"{self._where} holds no steps.")
         return schema.infer(next(self._episodes())[0], {}, True, self._where)
 
-    def _episodes(self) -> Iterator[tuple[dict[str, Any], Places]]:
+    def _episodes(self) -> Iterator[tuple[dict[str, Any], Places, bytes]]:
+        """With each one's labels as JSON, if it has any."""
         keys = None
         with self._reading():
             storage, indices = self._dataset.storage, self._dataset.episode_indices
@@ -108,7 +109,8 @@ class MinariSource:
                 places.stream[:] = stream = stream + bool(end & ENDS_STREAM or notes["t"] != next_t)
                 places.end[-1] = end = _ENDS[notes["end"]]
                 next_t = 0 if end else int(places.t[-1]) + 1
-                yield columns, places
+                its_labels = labels.clean(notes.get("labels", {}), self._where)
+                yield columns, places, labels.to_text(its_labels, self._where) if its_labels else b""
 
     def _columns(self, episode: Any) -> dict[str, Any]:
         columns: dict[str, Any] = {}

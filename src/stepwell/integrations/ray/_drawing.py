@@ -3,7 +3,8 @@
 Each row has a random point, which picks a shard in proportion to the shards' total masses. The masses come with the
 rows, so the first request goes by the previous ones. The same points then pick again by the true masses, and a shard
 that turns out to owe more rows is asked for them. Draws within a shard are independent of each other and of the
-points, so the batch is exact, and while the masses change slowly it takes one round trip.
+points, so the batch is exact, and while the masses change slowly it takes one round trip. A draw with a seed must not
+depend on earlier ones, so its first request asks only for the masses.
 """
 
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 
 from stepwell._errors import NotEnoughData
 from stepwell._read.batch import Batch, put
+from stepwell._read.rng import SeedWatch, seeded
 from stepwell._read.samplers.base import weights
 from stepwell._schema.convert import Array
 from stepwell.integrations.ray import _wire
-from stepwell.integrations.ray._messages import Drawn, Query
+from stepwell.integrations.ray._messages import IS_PAD, Drawn, Query
 from stepwell.integrations.ray._shards import Shards
 
 _MAX_SHAPES = 8
@@ -25,20 +27,23 @@ class Drawer:
     def __init__(self, shards: Shards, seed: int | None) -> None:
         self._shards, self._generator = shards, np.random.default_rng(seed)
         self._masses: dict[object, Array] = {}
+        self._seeds = SeedWatch()
 
     def draw(self, query: Query, count: int, beta: float) -> Batch:
-        shards, points = self._shards, self._generator.random(count)
+        if query.seed:
+            self._seeds.note(query.seed)
+        shards, points = self._shards, (seeded(query.seed) if query.seed else self._generator).random(count)
 
         def guess(live: list[int]) -> dict[int, tuple[Any, ...]]:
             masses = np.zeros(len(shards))
-            masses[live] = self._masses.get(query.window, masses)[live]
+            masses[live] = 0 if query.seed else self._masses.get(query.anchors, masses)[live]
             return self._requests(query, live, np.bincount(_pick(points, masses), minlength=len(shards)))
 
         drawn: dict[int, Drawn] = shards.insist("draw", guess)
         masses = np.array([drawn[shard].mass if shard in drawn else 0 for shard in range(len(shards))], float)
         if len(self._masses) > _MAX_SHAPES:
             self._masses.clear()
-        self._masses[query.window] = masses.copy()
+        self._masses[query.anchors] = masses.copy()
         parts, held = [], np.zeros(len(shards), np.int64)
         while True:
             for shard, part in drawn.items():
@@ -55,7 +60,10 @@ class Drawer:
             masses[[shard for shard in debtors if shard not in drawn or not drawn[shard].mass]] = 0
 
     def _requests(self, query: Query, shards: list[int], counts: Array) -> dict[int, tuple[Any, ...]]:
-        return {shard: (query, int(counts[shard]), shard not in self._shards.nearby) for shard in shards}
+        def own(shard: int) -> Query:
+            return query._replace(seed=(int(seeded((*query.seed, shard)).integers(2**63)),)) if query.seed else query
+
+        return {shard: (own(shard), int(counts[shard]), shard not in self._shards.nearby) for shard in shards}
 
     def _assemble(self, parts: list[tuple[int, Drawn, int]], sources: Array, query: Query, beta: float) -> Batch:
         columns, attributes = [], []
@@ -73,6 +81,8 @@ class Drawer:
             )
         # The table's size and total mass are the same for every row, and cancel.
         batch.weights = weights(values.pop("log_mass", np.zeros(len(sources))), beta)
+        if query.offsets is not None:
+            batch.is_pad = {name: values.pop(IS_PAD + name) for name, _ in query.offsets}
         vars(batch).update(values, _burn_in=query.window.burn_in if query.window else 0)
         return batch
 

@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from stepwell._read.request import Window
+from stepwell._read.request import Offsets, Seed, Window, window_ahead
 from stepwell._schema.convert import Array
 from stepwell.integrations.ray._wire import Column
 
 # A shard cuts the episodes of a writer that it hasn't heard from for this many seconds.
 LEASE = 120.0
+
+# Before the names of `is_pad`, among the attributes of a draw.
+IS_PAD = "is_pad:"
 
 # An operation is a kind, its streams, and the row of its message where it stops.
 RUN, ACROSS, END, CUT = range(4)
@@ -44,6 +47,13 @@ class Query(NamedTuple):
     gamma: float = 0.99
     window: Window | None = None
     first_only: tuple[str, ...] = ()
+    seed: Seed | None = None
+    offsets: Offsets | None = None
+
+    @property
+    def anchors(self) -> Window | None:
+        """What a step must be able to anchor, to be drawn."""
+        return window_ahead(self.offsets) if self.offsets else self.window
 
 
 class Drawn(NamedTuple):
@@ -51,7 +61,7 @@ class Drawn(NamedTuple):
 
     mass: float  # of all that the shard could have drawn
     columns: dict[str, Column]
-    attributes: dict[str, Column]  # of the batch, with the shard's own ids; and "log_mass"
+    attributes: dict[str, Column]  # of the batch, with the shard's own ids; "log_mass"; and those of `is_pad`
     excuse: str = ""  # for a mass of 0
 
 

@@ -16,6 +16,7 @@ from stepwell._api.handles import handle_of
 from stepwell._errors import FieldError, FileError, os_errors
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
+from stepwell._tables import tallies
 from stepwell._tables.usage import StoreUsage
 from stepwell.integrations.ray import _messages, _wire
 from stepwell.integrations.ray._messages import ACROSS, CUT, END, RUN, Drawn, Query, Reply, Settings, Write
@@ -88,7 +89,7 @@ class Shard:
     def draw(self, query: Query, count: int, far: bool) -> Drawn:
         """`far`: the client is on another node."""
         table, window = self._table, query.window
-        sampler = self._handle.sampler(window)
+        sampler = self._handle.sampler(query.anchors)
         if not (mass := sampler.mass()):
             return Drawn(0, {}, {}, str(sampler.nothing_to_draw()))
         if not count:
@@ -96,10 +97,12 @@ class Shard:
         if window:
             options = window._asdict()
             options["pad"] = "edge" if options.pop("edge") else window.pad
-            batch = table.sample_sequences(count, **options, first_only=query.first_only, fields=query.fields)
+            batch = table.sample_sequences(count, **options, first_only=query.first_only, fields=query.fields, seed=query.seed)
         else:
-            batch = table.sample(count, n_step=query.n_step, gamma=query.gamma, fields=query.fields)
+            offsets = None if query.offsets is None else dict(query.offsets)
+            batch = table.sample(count, n_step=query.n_step, gamma=query.gamma, fields=query.fields, offsets=offsets, seed=query.seed)
         attributes = {name: value for name in _ATTRIBUTES if (value := getattr(batch, name)) is not None}
+        attributes |= {_messages.IS_PAD + name: mask for name, mask in (batch.is_pad or {}).items()}
         if table.alpha is not None:
             attributes["log_mass"] = np.maximum(table.alpha * np.log(table.priorities(batch)), _LOG_LEAST_MASS)
         columns = names.flatten(batch, "the batch")
@@ -113,6 +116,9 @@ class Shard:
 
     def length(self) -> int:
         return len(self._table)
+
+    def add_to_tally(self, name: bytes, count: int, limit: int, start: int) -> int:
+        return tallies.add_within(self._handle, name, count, limit, start)
 
     def usage(self) -> StoreUsage:
         return self._store.usage()

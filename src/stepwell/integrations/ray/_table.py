@@ -16,10 +16,10 @@ import numpy as np
 from stepwell._api.readable import BatchSource, Readable
 from stepwell._api.store import PathLike
 from stepwell._api.table import Step
-from stepwell._errors import Missing, NotEnoughData, StepwellError, UsageError
+from stepwell._errors import Missing, NotEnoughData, NotSharded, StepwellError, UsageError
 from stepwell._read.batch import Batch, anchors, check_origin, meet_frameworks
 from stepwell._read.outputs import check_batch_size
-from stepwell._read.request import Wanted, Window
+from stepwell._read.request import Offsets, Seed, Wanted, Window
 from stepwell._schema import arguments, names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, fixed_size
@@ -35,6 +35,10 @@ from stepwell.integrations.ray._writer import Writer
 # A process has one handle of each table, as it has one open store of each path.
 _handles: weakref.WeakValueDictionary[str, ShardedTable] = weakref.WeakValueDictionary()
 _handles_lock = threading.Lock()
+_ONLY_OF_TABLES = (
+    *("add_episode", "delete_episodes", "episode", "episodes", "label", "newest", "select_episodes"),
+    *("epoch", "get", "remaining", "shift", "stats"),
+)
 
 
 class ShardedTable(Readable):
@@ -113,6 +117,11 @@ class ShardedTable(Readable):
 
     def __repr__(self) -> str:
         return f"<stepwell ShardedTable {self.name!r} of {self.shards} shards{' closed' * self._is_closed}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ONLY_OF_TABLES:
+            raise AttributeError(f"'ShardedTable' object has no attribute {name!r}")
+        raise NotSharded(f"a ShardedTable has no `{name}`. That needs a `stepwell.Table`, such as one shard's own.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self._writable().fields
@@ -205,6 +214,15 @@ class ShardedTable(Readable):
     def _priorities(self, priorities: Any) -> Array | None:
         return None if priorities is None else arguments.priorities(priorities, self.alpha, self._where)
 
+    def _added_and_length(self) -> tuple[int, int]:
+        length = len(self)
+        return sum(self._shards.next_ids), length
+
+    def _add_to_tally(self, name: bytes, count: int, limit: int, start: int) -> int:
+        """The first shard that is up keeps it."""
+        answers = self._shards.insist("add_to_tally", lambda live: {live[0]: (name, count, limit, start)})
+        return int(*answers.values())
+
     def _source(self) -> BatchSource:
         return _Source(self._draw)
 
@@ -212,9 +230,11 @@ class ShardedTable(Readable):
         self._catch_up()
         if (fields := self._writer.known_fields()) is None:
             raise NotEnoughData(f"{self._where} is empty. Add steps before sampling.")
-        wanted = names.select((query.fields or tuple(fields)) + query.first_only, fields, self._where)
-        steps = count * (query.window.burn_in + query.window.length if query.window else 1)
-        check_batch_size(steps, sum(fixed_size(fields[name]) or 64 for name in wanted) + 32)
+        offsets = dict(query.offsets or ())
+        wanted = names.select((*(query.fields or fields), *query.first_only, *offsets), fields, self._where)
+        length = query.window.burn_in + query.window.length if query.window else 1
+        lengths = {name: len(offsets[given]) for given in offsets for name in names.select(given, fields, self._where)}
+        check_batch_size(count, sum((fixed_size(fields[name]) or 64) * lengths.get(name, length) for name in wanted) + 32 * length)
         batch = self._drawer.draw(query, count, beta)
         vars(batch).update(_origin=self._origin)
         meet_frameworks()
@@ -248,11 +268,15 @@ class _Source(NamedTuple):
 
     draw: Callable[[Query, int, float], Batch]
 
-    def transitions(self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted) -> Batch:
-        return self.draw(Query(fields, n_step, gamma), count, beta)
+    def transitions(
+        self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets | None
+    ) -> Batch:
+        return self.draw(Query(fields, n_step, gamma, seed=seed, offsets=offsets), count, beta)
 
-    def sequences(self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted) -> Batch:
-        return self.draw(Query(fields, window=window, first_only=first_only), count, beta)
+    def sequences(
+        self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted, seed: Seed | None
+    ) -> Batch:
+        return self.draw(Query(fields, window=window, first_only=first_only, seed=seed), count, beta)
 
 
 def _unpickle(plan: Plan) -> ShardedTable:

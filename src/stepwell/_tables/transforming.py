@@ -1,0 +1,99 @@
+"""Makes a new table from some of another's steps, with fields that a function may change on the way."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell._errors import FieldError, StoreFull
+from stepwell._read.batch import Batch, put
+from stepwell._read.subsets import FixedSteps
+from stepwell._schema import names, schema
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field, is_ragged
+from stepwell._tables import copying, drafts, usage
+from stepwell._tables.store_handle import StoreHandle
+from stepwell._tables.table_handle import TableHandle
+
+Transform = Callable[[Batch], Mapping[str, Any]]
+
+
+class NewTable(NamedTuple):
+    name: str
+    declared: schema.Fields
+    capacity: int | None
+    alpha: float | None
+
+
+def copy_table(
+    source: TableHandle, steps: FixedSteps, store: StoreHandle, new: NewTable, transform: Transform | None
+) -> None:
+    """The steps keep their order. Those that are evicted or deleted meanwhile are left out."""
+    declared = new.declared if transform else {**source.fields, **new.declared}
+    with drafts.new_table(store, "unfinished copy ", new.name, new.capacity, declared, new.alpha) as draft:
+        reader, writer = copying.PlaceReader(source, steps.span, steps.contains), copying.StepWriter(draft, draft.where)
+        fields = None if transform else declared
+        for ids in steps.pieces(usage.steps_at_once(source)):
+            if (piece := copying.read_piece(source, reader, ids)) is None:
+                continue
+            if transform:
+                fields, columns = _transformed(piece, transform, source.fields, new.declared, fields, draft.where)
+            else:
+                columns = schema.clean(piece.steps, declared, True, draft.where)
+            draft.fix_fields(fields or declared)
+            writer.add_columns(columns, piece.places, piece.priorities if new.alpha is not None else None, piece.labels)
+        writer.cut_all()
+        if len(range(*draft.span())) < min(writer.count, new.capacity or writer.count):
+            raise StoreFull(f"{draft.where} doesn't fit: the disk budget evicted some of it meanwhile. Raise `disk`.")
+
+
+def _transformed(
+    piece: copying.Piece,
+    transform: Transform,
+    before: schema.Fields,
+    declared: schema.Fields,
+    fields: schema.Fields | None,
+    where: str,
+) -> tuple[schema.Fields, tuple[Any, ...]]:
+    """Its fields, which the first result fixes, and its clean columns."""
+    order = np.argsort(piece.places.episode, kind="stable")
+    where, parts = f"{where}, from `transform`", []
+    for rows in np.split(order, np.flatnonzero(np.diff(piece.places.episode[order])) + 1):
+        result = names.flatten(transform(_batch_of(piece, rows)), where)
+        fields = fields or schema.infer(result, {**_inherited(result, before, where), **declared}, True, where)
+        parts.append(schema.clean(result, fields, True, where))
+        if (count := len(parts[-1][0])) != len(rows):
+            raise FieldError(f"{where}: expected {len(rows)} rows, one for each step that it was given, got {count}.")
+        # It may fill the same arrays again.
+        parts[-1] = tuple(column.copy() for column in parts[-1])
+    places = np.argsort(order)
+    return fields or declared, tuple(_rows(_joined(columns), places) for columns in zip(*parts, strict=True))
+
+
+def _inherited(result: Mapping[str, Any], before: schema.Fields, where: str) -> dict[str, Field]:
+    """What the values can't say of themselves: that a field is ragged, or mutable."""
+    found = {}
+    for name in result.keys() & before.keys():
+        value, field = result[name], before[name]
+        if is_ragged(field) and isinstance(value, list) and value and isinstance(value[0], np.ndarray) and value[0].ndim:
+            found[name] = Field((None, *value[0].shape[1:]), value[0].dtype)
+        elif field.mutable and not is_ragged(inferred := schema.infer({name: value}, {}, True, where)[name]):
+            found[name] = dataclasses.replace(inferred, mutable=True)
+    return found
+
+
+def _batch_of(piece: copying.Piece, rows: Array) -> Batch:
+    batch = Batch()
+    for name, column in piece.steps.items():
+        put(batch, name, _rows(column, rows))
+    batch.ids, batch.episode, batch.t = piece.ids[rows], piece.places.episode[rows], piece.places.t[rows]
+    return batch
+
+
+def _rows(column: Any, rows: Array) -> Any:
+    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+
+
+def _joined(columns: tuple[Any, ...]) -> Any:
+    return [row for column in columns for row in column] if isinstance(columns[0], list) else np.concatenate(columns)

@@ -1,0 +1,102 @@
+"""Draws from views, and copies of tables."""
+
+import pickle
+
+import numpy as np
+import pytest
+from curating.takes import described, fill, take
+from scipy import stats
+
+import stepwell
+
+
+@pytest.mark.parametrize("alpha", [None, 0.7])
+@pytest.mark.parametrize("capacity", [None, 700], ids=["growing", "wrapped"])
+@pytest.mark.parametrize("kind", ["labels", "deleted", "newest"])
+def test_draws_follow_their_odds_while_the_table_changes(store, alpha, capacity, kind):
+    table, random, good, gone = store.table("demos", alpha=alpha, capacity=capacity), np.random.default_rng(0), set(), set()
+    view = {"labels": table.select_episodes({"good": True}), "deleted": table, "newest": table.newest(300)}[kind]
+    for _ in range(3):
+        for _ in range(150):
+            steps = {"x": np.zeros(4), "terminated": random.random(4) < 0.1}
+            table.add_batch(steps, mask=random.random(4) < 0.9, priorities=alpha and random.uniform(1, 5, 4))
+        for episode in table.episodes():
+            table.label(episode, {"good": (is_good := random.random() < 0.5)})
+            (good.add if is_good else good.discard)(episode.id)
+        table.delete_episodes(doomed := [episode.id for episode in table.episodes() if random.random() < 0.2])
+        gone.update(doomed)
+        steps = table.get(table.ids, missing="skip")
+        assert not gone & set(steps.episode)
+        ids = {"labels": steps.ids[np.isin(steps.episode, list(good))], "deleted": steps.ids, "newest": steps.ids[-300:]}[kind]
+        masses = table.priorities(ids) ** alpha if alpha else np.ones(len(ids))
+        drawn, counts = np.unique(view.sample(100_000, fields=()).ids, return_counts=True)
+        assert drawn.tolist() == ids.tolist()
+        assert stats.chisquare(counts, masses / masses.sum() * 100_000).pvalue > 1e-4
+
+
+def test_a_view_pickles_narrows_mixes_and_writes_back(store):
+    table = fill(store.table("demos", alpha=1))
+    good = pickle.loads(pickle.dumps(table.select_episodes({"success": True}).select_episodes([2, 3, 4])))
+    bad = table.select_episodes({"success": False, "absent": None})
+    batch = (mixture := stepwell.Mixture([good, bad], exact=True)).sample(400)
+    assert set(batch["take"][batch.source == 0]) == {2, 4} and set(batch["take"][batch.source == 1] % 2) == {1}
+    assert mixture.set_priorities(batch, np.ones(400)) == 0
+    batch = good.sample(8)
+    table.set_priorities(batch, np.full(8, 3))
+    assert (table.priorities(batch) == 3).all()
+
+
+def test_an_empty_view_says_so_until_an_episode_comes_to_match(store):
+    table = fill(store.table("demos"))
+    view = table.select_episodes({"sucess": True})
+    for call in lambda: view.sample(1), lambda: view.epoch(1), view.stats, lambda: store.copy_table(view, "copy"):
+        with pytest.raises(stepwell.NotEnoughData, match="sucess=true is empty"):
+            call()
+    table.label(3, {"sucess": True})
+    assert set(view.sample(9)["take"]) == {3}
+
+
+def test_a_transform_gets_consecutive_steps_of_one_episode_and_changes_the_fields(store):
+    table = store.table("replay", capacity=5000, alpha=0.5)
+    for t in range(300):
+        table.add_batch({"obs": np.full((3, 100), t), "reward": np.ones(3), "terminated": [t % 50 == 49, False, False]})
+
+    def transform(batch):
+        assert len(set(batch.episode)) == 1 and (np.diff(batch.t) == 1).all()
+        return {"obs": batch["obs"].astype(np.int16), "reward": batch["reward"] - 1, "t": batch.t}
+
+    copy = store.copy_table(table, "copy", transform=transform, fields={"reward": stepwell.Field((), "float32", True)})
+    before, after = table.get(table.ids), copy.get(copy.ids)
+    assert (copy.capacity, copy.alpha, after["obs"].dtype, copy.fields["reward"].mutable) == (5000, 0.5, np.int16, True)
+    assert (after["obs"] == before["obs"]).all() and (after["t"] == before.t).all() and not after["reward"].any()
+    assert [(len(each), each.finished) for each in copy.episodes()] == [(len(each), each.finished) for each in table.episodes()]
+
+
+def fail_halfway(batch):
+    if batch.episode[0] == 10:
+        raise ZeroDivisionError
+    return batch
+
+
+@pytest.mark.parametrize(
+    ("transform", "error"),
+    [
+        (fail_halfway, ZeroDivisionError),
+        (lambda batch: {"obs": batch["obs"][1:]}, stepwell.FieldError),
+        (lambda batch: {f"x{batch.episode[0]}": batch["obs"]}, stepwell.FieldError),
+        (lambda batch: None, stepwell.FieldError),
+    ],
+)
+def test_a_transform_that_fails_leaves_no_table(store, transform, error):
+    table = fill(store.table("demos"))
+    with pytest.raises(error):
+        store.copy_table(table, "copy", transform=transform)
+    assert list(store.tables) == ["demos"]
+    assert described(store.copy_table(table, "copy")) == described(table)
+
+
+def test_an_error_that_wants_a_new_table_names_the_way_to_one(store):
+    table = fill(store.table("demos"))
+    for call in lambda: store.table("demos", alpha=1), lambda: table.extend(take(0) | {"obs": np.zeros((5, 3))}):
+        with pytest.raises(stepwell.StepwellError, match="copy_table"):
+            call()
