@@ -156,7 +156,7 @@ def test_info_and_the_page_show_labels_as_text(path, store, tmp_path):
     for number in range(3):
         table.add_episode(take(number) | cameras, labels={"task": f"<script>alert({number})</script>", "n": number})
     table.delete_episodes(0)
-    assert json.loads(command("info", path, "--json").stdout)["tables"]["demos"]["labels"] == {"n": 2, "task": 2}
+    assert json.loads(command("info", path, "--json"))["tables"]["demos"]["labels"] == {"n": 2, "task": 2}
     command("view", path, "-o", tmp_path / "page.html", "--where", "n=1")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;alert(1)" in page and "<script>alert" not in page and "alert(2)" not in page
