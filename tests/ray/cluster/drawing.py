@@ -161,3 +161,23 @@ def test_a_new_step_gets_the_largest_priority_of_any_shard(nodes, prioritized):
     new = ray.get(nodes.on(table, 0, lambda table: table.add(step)))
     batch = table.sample(5000, beta=1)
     assert new % 3 == 0 and set(batch.weights[batch.ids == new]) == set(batch.weights[batch.ids == ids[-1]]) != set()
+
+
+def test_offsets_seeds_and_a_rate_limiter_span_the_shards(nodes, make):
+    with make(shards=3) as table:
+        limiter = stepwell.RateLimiter(table, 2, min_steps=400, slack=0)
+        fill(nodes, table)
+        options = {"offsets": {"reward": [-1, 0, 2]}, "seed": (1, 2)}
+        batch = table.sample(200, **options)
+        table.sample(7)
+        assert (table.sample(200, offsets=options["offsets"], seed=3).ids != batch.ids).any()
+        assert (table.sample(200, **options).ids == batch.ids).all() and len(set(batch.ids % 3)) > 1
+        numbers = batch["reward"][:, 1].astype(int)
+        assert (batch.is_pad["reward"] == np.stack([T[numbers] == 0, numbers < 0, LEFT[numbers] < 3], 1)).all()
+        assert (batch["reward"] == (numbers[:, None] + [-1, 0, 2]) * ~batch.is_pad["reward"]).all()
+
+        ray.get(nodes.on(table, 1, lambda table: limiter.wait_to_sample(64, timeout=60)))
+        with pytest.raises(TimeoutError, match="earned 64 rows, and 64 have been drawn"):
+            limiter.wait_to_sample(1, timeout=0)
+        with pytest.raises(stepwell.StepwellError, match="no `select_episodes`"):
+            table.select_episodes({})
