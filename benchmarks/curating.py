@@ -32,7 +32,9 @@ def goals() -> Iterator[Row]:
             ids = random.integers(len(table), size=1024)
             return table.get(table.shift(ids, random.integers(table.remaining(ids) + 1)))
 
-        times = in_turns({"goals": draw_goals, "get": lambda: table.get(random.integers(len(table), size=1024))}, 100, 30)
+        times = in_turns(
+            {"goals": draw_goals, "get": lambda: table.get(random.integers(len(table), size=1024))}, 100, 30
+        )
     yield Row("1,024 goals, 8 envs, episodes of 1,000", times["goals"], "ours, a flat `get`", times["get"], 1 / 3)
 
 

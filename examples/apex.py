@@ -60,7 +60,9 @@ class Board:
 
 
 @torch.no_grad()
-def act(index: int, epsilon: float, seed: int, replay: stepwell.Table, limiter: stepwell.RateLimiter, board: Board) -> None:
+def act(
+    index: int, epsilon: float, seed: int, replay: stepwell.Table, limiter: stepwell.RateLimiter, board: Board
+) -> None:
     torch.set_num_threads(1)
     rng, env, network = np.random.default_rng([seed, index]), gym.make("CartPole-v1"), make_network()
     obs, _ = env.reset(seed=int(rng.integers(2**31)))

@@ -78,7 +78,10 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(args.seed)
     rng = np.random.default_rng(args.seed)
-    envs, online = BitFlips(ENVS, args.bits, rng), nn.Sequential(nn.Linear(2 * args.bits, 256), nn.ReLU(), nn.Linear(256, args.bits))
+    envs, online = (
+        BitFlips(ENVS, args.bits, rng),
+        nn.Sequential(nn.Linear(2 * args.bits, 256), nn.ReLU(), nn.Linear(256, args.bits)),
+    )
     target, optimizer = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 2e-3, fused=True)
     if args.log:
         args.log.parent.mkdir(parents=True, exist_ok=True)

@@ -91,7 +91,9 @@ def act(seed: int, replay: stepwell.Table, limiter: stepwell.RateLimiter, weight
             action = choose(policy, torch.as_tensor(obs))[0].numpy()
             next_obs, _, _, truncated, _ = env.step(2 * action)
             # Priority 0 keeps a step from being drawn until it has a reward.
-            replay.add({"obs": obs, "action": action, "reward": 0, "next_obs": next_obs, "truncated": truncated}, priority=0)
+            replay.add(
+                {"obs": obs, "action": action, "reward": 0, "next_obs": next_obs, "truncated": truncated}, priority=0
+            )
             obs = env.reset()[0] if truncated else next_obs
 
 
@@ -173,7 +175,9 @@ def main() -> None:
             if update % ROUND == 0:
                 learner.fit_rewards(demos)
                 relabel(replay.newest(200) if update % 500 else replay, replay, learner.reward_model)
-                np.frombuffer(weights, np.float32)[:] = nn.utils.parameters_to_vector(learner.policy.parameters()).detach()
+                np.frombuffer(weights, np.float32)[:] = nn.utils.parameters_to_vector(
+                    learner.policy.parameters()
+                ).detach()
             learner.learn(both.sample(BATCH, fields=["obs", "action", "reward", "next_obs"]).torch())
             if (update + 1) % args.eval_every == 0:
                 log.writerow([replay.ids.stop, score := evaluate(learner.policy, args.eval_episodes)])

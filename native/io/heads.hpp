@@ -31,7 +31,7 @@ struct Head {
     SharedNumber<u8> appending, updating, prioritizing;
     SharedNumber<u8> touched;  // changed since the last flush
     u32 sums[2];               // of each of `counters` and its next id
-    u8 label_ends[2][6];        // of the label tape, with each of `counters`
+    u8 label_ends[2][6];       // of the label tape, with each of `counters`
 
     u64 next() const { return published.load(std::memory_order_acquire) >> 1; }
     const Counters& current() const { return counters[published.load(std::memory_order_acquire) & 1]; }

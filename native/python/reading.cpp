@@ -172,7 +172,9 @@ double draw_by_priority(NativeTable& table, nb::handle uniform, nb::handle to, n
     const Array<i64> ids(to, points.size());
     const Array<double> masses(to_masses, points.size());
     Locked locked(*table.session, Access::READ);
-    return table.with_view([&](const TableView& view) { return SumTree(view).draw(points.data(), points.size(), ids.data(), masses.data()); });
+    return table.with_view([&](const TableView& view) {
+        return SumTree(view).draw(points.data(), points.size(), ids.data(), masses.data());
+    });
 }
 
 }  // namespace
@@ -214,8 +216,7 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
         .def("sequences", &sequences, "anchors"_a, "sources"_a.none(), "arrays"_a, "before"_a, "length"_a,
              "across_episodes"_a, "pad_with_edge"_a, "numbers"_a, "flags"_a);
 
-    binding
-        .def("draw", &draw_by_priority)
+    binding.def("draw", &draw_by_priority)
         .def("priority_stamp",
              [](NativeTable& self) {
                  return self.under_lock([](const TableView& view) {

@@ -27,7 +27,8 @@ void each_row(NativeTable& table, const Array<const i64>& ids, Visit visit) {
         Row row;
         for (size_t i = 0; i < ids.size(); ++i) {
             if (i + ROWS_AHEAD < ids.size())
-                view.tape(ROWS).prefetch(view.file(), u64(ids.data()[i + ROWS_AHEAD]) * width, std::min<size_t>(width, 512));
+                view.tape(ROWS).prefetch(view.file(), u64(ids.data()[i + ROWS_AHEAD]) * width,
+                                         std::min<size_t>(width, 512));
             const i64 id = ids.data()[i];
             if (id == -1) continue;
             if (!view.live(id)) throw Failure{"missing", id};
@@ -39,8 +40,8 @@ void each_row(NativeTable& table, const Array<const i64>& ids, Visit visit) {
 }
 
 // `distances` has `columns` for each id, or just as many for all.
-void shift(EpisodeIndex& self, NativeTable& table, nb::handle anchors, nb::handle distances, size_t columns, nb::handle to,
-           nb::handle are_pad) {
+void shift(EpisodeIndex& self, NativeTable& table, nb::handle anchors, nb::handle distances, size_t columns,
+           nb::handle to, nb::handle are_pad) {
     const Array<const i64> ids(anchors), by(distances);
     const Array<i64> found(to, ids.size() * columns);
     const Array<u8> pads(are_pad, found.size());
@@ -60,7 +61,9 @@ void remaining(EpisodeIndex& self, NativeTable& table, nb::handle anchors, nb::h
     const Array<const i64> ids(anchors);
     const Array<i64> counts(to, ids.size());
     std::fill_n(counts.data(), counts.size(), 0);
-    each_row(table, ids, [&](size_t index, const Row& row) { counts.data()[index] = i64(self.last_run(row.episode()).t - row.t()); });
+    each_row(table, ids, [&](size_t index, const Row& row) {
+        counts.data()[index] = i64(self.last_run(row.episode()).t - row.t());
+    });
 }
 
 void select(IdSet& self, nb::handle places) {
@@ -83,12 +86,13 @@ u64 draw_member(IdSet& self, nb::handle uniform, nb::handle to) {
 
 void bind_sets(nb::module_& module) {
     module.attr("EPISODES_IN_RUN") = EpisodeSet::RUN;
-    nb::class_<EpisodeSet>(module, "EpisodeSet").def("__init__", [](EpisodeSet* self, const std::vector<std::pair<u64, nb::bytes>>& runs) {
-        EpisodeSet made;
-        for (const auto& [number, bits] : runs)
-            std::memcpy(made.runs[number].data(), bits.c_str(), std::min(bits.size(), sizeof(EpisodeSet::Bits)));
-        new (self) EpisodeSet(std::move(made));
-    });
+    nb::class_<EpisodeSet>(module, "EpisodeSet")
+        .def("__init__", [](EpisodeSet* self, const std::vector<std::pair<u64, nb::bytes>>& runs) {
+            EpisodeSet made;
+            for (const auto& [number, bits] : runs)
+                std::memcpy(made.runs[number].data(), bits.c_str(), std::min(bits.size(), sizeof(EpisodeSet::Bits)));
+            new (self) EpisodeSet(std::move(made));
+        });
 
     nb::class_<IdSet>(module, "IdSet")
         .def("__init__",
@@ -99,7 +103,8 @@ void bind_sets(nb::module_& module) {
              })
         .def("state",
              [](const IdSet& self) {
-                 return std::tuple(self.base(), self.floor, nb::bytes(self.words().data(), self.words().size() * sizeof(u64)));
+                 return std::tuple(self.base(), self.floor,
+                                   nb::bytes(self.words().data(), self.words().size() * sizeof(u64)));
              })
         .def("copy", [](const IdSet& self) { return self; })
         .def("count", &IdSet::count)
@@ -121,7 +126,8 @@ void bind_selecting(nb::module_& module) {
         .def_prop_ro("spare_bytes_used", &EpisodeIndex::spare_bytes_used)
         .def("advance",
              [](EpisodeIndex& self, NativeTable& table, u64 limit) {
-                 return table.under_lock([&](const TableView& view) { return self.advance(view, *table.session->reader, limit); });
+                 return table.under_lock(
+                     [&](const TableView& view) { return self.advance(view, *table.session->reader, limit); });
              })
         .def("shift", &shift, "table"_a, "ids"_a, "by"_a, "columns"_a, "to"_a, "is_pad"_a.none())
         .def("remaining", &remaining);
@@ -134,7 +140,8 @@ void bind_selecting(nb::module_& module) {
                  const Array<const i64> episodes(numbers);
                  const Array<const u8> are_members(flags, episodes.size());
                  table.under_lock([&](const TableView& view) {
-                     for (size_t i = 0; i < episodes.size(); ++i) self.set_member(view, episodes.data()[i], are_members.data()[i]);
+                     for (size_t i = 0; i < episodes.size(); ++i)
+                         self.set_member(view, episodes.data()[i], are_members.data()[i]);
                  });
              })
         .def("has_episodes",
@@ -142,7 +149,8 @@ void bind_selecting(nb::module_& module) {
                  const Array<const i64> episodes(numbers);
                  const Array<u8> found(to, episodes.size());
                  table.under_lock([&](const TableView& view) {
-                     for (size_t i = 0; i < episodes.size(); ++i) found.data()[i] = self.has_episode(view, episodes.data()[i]);
+                     for (size_t i = 0; i < episodes.size(); ++i)
+                         found.data()[i] = self.has_episode(view, episodes.data()[i]);
                  });
              })
         .def("needs_index",
@@ -152,8 +160,9 @@ void bind_selecting(nb::module_& module) {
         .def(
             "advance",
             [](Subset& self, NativeTable& table, EpisodeIndex* index, u64 limit, u64 floor) {
-                return table.under_lock(
-                    [&](const TableView& view) { return self.advance(view, *table.session->reader, index, limit, floor); });
+                return table.under_lock([&](const TableView& view) {
+                    return self.advance(view, *table.session->reader, index, limit, floor);
+                });
             },
             "table"_a, "index"_a.none(), "limit"_a, "floor"_a);
 
@@ -182,7 +191,8 @@ void bind_selecting(nb::module_& module) {
              })
         .def(
             "draw",
-            [](WindowIndex& self, NativeTable& table, const Subset* subset, nb::handle uniform, nb::handle to, nb::handle to_masses) {
+            [](WindowIndex& self, NativeTable& table, const Subset* subset, nb::handle uniform, nb::handle to,
+               nb::handle to_masses) {
                 const Array<const double> points(uniform);
                 const Array<i64> ids(to, points.size());
                 const Array<double> masses(to_masses, points.size());

@@ -258,7 +258,7 @@ void bind_session(nb::module_& module) {
                                    counters.gap,
                                    counters.top_priority,
                                    its_head.prioritizing ? -1 : i64(its_head.summed),
- its_head.labels_end()};
+                                   its_head.labels_end()};
              })
         .def(
             "restore",
@@ -278,7 +278,8 @@ void bind_session(nb::module_& module) {
             "table_id"_a, "checkpoint"_a, "interrupted"_a = false)
         .def("publish_labels",
              [](Session& self, size_t table_id, u64 end) {
-                 change_head(self, table_id, [&](Head& its_head) { its_head.publish(its_head.next(), its_head.current(), end); });
+                 change_head(self, table_id,
+                             [&](Head& its_head) { its_head.publish(its_head.next(), its_head.current(), end); });
              })
         .def("labels_end", [](Session& self, size_t table_id) { return head(self, table_id).labels_end(); })
         .def("sound", [](Session& self, size_t table_id) { return head(self, table_id).sound(); })

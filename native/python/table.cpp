@@ -41,8 +41,16 @@ Tape read_tape(nb::handle object) {
 void remap(NativeTable& self, nb::list tapes, u64 first, u64 capacity, u64 room, u64 row_floor, u64 blob_floor,
            u64 crashed, std::vector<std::pair<u64, u32>> salts, std::string name, std::shared_ptr<EpisodeSet> deleted) {
     if (salts.empty()) throw nb::value_error("a table has no salt");
-    auto map = std::make_shared<TableMap>(
-        TableMap{{}, first, capacity, room, row_floor, blob_floor, crashed, std::move(salts), std::move(name), std::move(deleted)});
+    auto map = std::make_shared<TableMap>(TableMap{{},
+                                                   first,
+                                                   capacity,
+                                                   room,
+                                                   row_floor,
+                                                   blob_floor,
+                                                   crashed,
+                                                   std::move(salts),
+                                                   std::move(name),
+                                                   std::move(deleted)});
     for (size_t i = 0; i < TAPES; ++i) map->tapes[i] = read_tape(tapes[i]);
     self.state.map = std::move(map);
 }

@@ -104,7 +104,8 @@ nb::object add(NativeTable& self, nb::handle step, nb::handle stream, nb::handle
 
 // With `in_turns`, the streams repeat. With a `count`, `values` is a function that gives the pieces.
 nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool in_turns, nb::handle mask,
-                    nb::handle priorities, const WritePolicy& policy, u64 first_t, nb::handle finishes, size_t count, nb::handle write_labels) {
+                    nb::handle priorities, const WritePolicy& policy, u64 first_t, nb::handle finishes, size_t count,
+                    nb::handle write_labels) {
     Steps steps;
     steps.compress = policy.compress;
     const auto schema = self.schema;
@@ -132,8 +133,9 @@ nb::object add_many(NativeTable& self, nb::handle values, nb::list streams, bool
     const Array<const u8> ends(finishes, count);
     steps.first_t = first_t;
     steps.finishes = ends.data();
-    const bool added = in_pieces ? append(self, *schema, steps, PieceCallbacks(self, policy, steps, values, write_labels))
- : append(self, *schema, steps, PythonCallbacks(self, policy, write_labels));
+    const bool added = in_pieces
+                           ? append(self, *schema, steps, PieceCallbacks(self, policy, steps, values, write_labels))
+                           : append(self, *schema, steps, PythonCallbacks(self, policy, write_labels));
     return added ? nb::object(ids) : nb::none();
 }
 

@@ -64,8 +64,7 @@ Reader::Next Reader::successor_of_copy(const Row& from, bool across_episodes, u8
     if (const u64 gap = from.back(); gap && gap == view_->gap && from.id + gap < view_->next) {
         const Next found = row_copy(from.id + gap, to, next, after / gap);
         if (found == Next::COLD) return found;
-        if (found == Next::FOUND && next.back() == gap)
-            return may_enter(next, across_episodes) ? found : Next::NEVER;
+        if (found == Next::FOUND && next.back() == gap) return may_enter(next, across_episodes) ? found : Next::NEVER;
     }
     Row whole;
     if (!row(from.id, scratch(whole_row_, view_->layout().width), whole, 0, after)) return Next::COLD;

@@ -113,7 +113,8 @@ EpisodeIndex::Place EpisodeIndex::find(Reader& reader, u64 episode, u64 t) {
         if (const auto found = earlier_runs_.find(episode); found != earlier_runs_.end()) {
             const Runs& runs = found->second;
             const auto is_before = [&](const Run& each) { return each.t < t || each.id < first_; };
-            if (const auto next = std::partition_point(runs.begin(), runs.end(), is_before); next != runs.end()) run = *next;
+            if (const auto next = std::partition_point(runs.begin(), runs.end(), is_before); next != runs.end())
+                run = *next;
         }
     }
     u64 steps = std::min<u64>(run.t - t, run.earlier);
@@ -134,7 +135,8 @@ void EpisodeIndex::prune(EpisodeSet& episodes) const {
     std::unordered_set<u64> in_use;
     for (const auto& [episode, run] : older_)
         if (run.id >= first_) in_use.insert(episode / EpisodeSet::RUN);
-    erase_where(episodes.runs, [&](const auto& run) { return run.first < base_ / EpisodeSet::RUN && !in_use.count(run.first); });
+    erase_where(episodes.runs,
+                [&](const auto& run) { return run.first < base_ / EpisodeSet::RUN && !in_use.count(run.first); });
 }
 
 }  // namespace stepwell

@@ -1,9 +1,9 @@
 // Finds any step of an episode from any other, at a cost that doesn't follow the distance between them.
 // It lives in one process, follows the table incrementally, and is used under the lock.
 //
-// While envs take regular turns, an episode's ids are evenly spaced, and one *run* describes them all. Where the spacing
-// changes, a new run begins. If those outgrow their share of RAM, only one in so many steps is kept, and the links in
-// the rows lead the rest of the way.
+// While envs take regular turns, an episode's ids are evenly spaced, and one *run* describes them all. Where the
+// spacing changes, a new run begins. If those outgrow their share of RAM, only one in so many steps is kept, and the
+// links in the rows lead the rest of the way.
 #pragma once
 
 #include <deque>

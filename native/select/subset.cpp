@@ -32,7 +32,8 @@ bool Subset::needs_index(const TableView& view) const {
 
 bool Subset::is_due_for_pruning(const TableView& view) const {
     const Tape& records = view.tape(EPISODES);
-    return exceptions_.runs.size() >= prune_at_ + 2 * (records.end() - records.start()) / EPISODE_SIZE / EpisodeSet::RUN;
+    return exceptions_.runs.size() >=
+           prune_at_ + 2 * (records.end() - records.start()) / EPISODE_SIZE / EpisodeSet::RUN;
 }
 
 void Subset::note_change(u64 low, u64 high) {

@@ -41,7 +41,7 @@ private:
     std::vector<u64> unrevised_;  // the episodes that have come or gone since their steps were looked at
     std::shared_ptr<const EpisodeSet> deleted_;
     u64 scanned_ = 0, version_;
-    u64 unseen_episode_ = 0;  // no step of it, or of a later one, has been looked at
+    u64 unseen_episode_ = 0;                   // no step of it, or of a later one, has been looked at
     std::deque<std::pair<u64, u64>> changes_;  // the latest
 };
 

@@ -170,10 +170,12 @@ static void weigh(const TableView& view, u64 word, u64 bits, double* masses) {
 
 void WindowIndex::mark_changes(const Subset* subset) {
     const auto mark_all = [&](u64 low, u64 high) {
-        for (u64 word = std::max(low / 64, base_); word <= high / 64 && word < base_ + words_.size(); ++word) mark(word);
+        for (u64 word = std::max(low / 64, base_); word <= high / 64 && word < base_ + words_.size(); ++word)
+            mark(word);
     };
     const u64 version = subset ? subset->version() : 0;
-    if (version != subset_version_ && !(subset && subset->changed_since(subset_version_, mark_all))) mark_all(0, scanned_);
+    if (version != subset_version_ && !(subset && subset->changed_since(subset_version_, mark_all)))
+        mark_all(0, scanned_);
     subset_version_ = version;
 }
 
@@ -205,7 +207,8 @@ void WindowIndex::resum(const TableView& view, const Subset* subset) {
     }
 }
 
-double WindowIndex::draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids, double* masses) {
+double WindowIndex::draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids,
+                         double* masses) {
     resum(view, subset);
     count_ = 0;
     std::vector<double> starts;

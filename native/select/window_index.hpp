@@ -29,7 +29,8 @@ public:
     bool has_forbidden_all(const TableView& view) const { return forbidden_for_ == std::pair(view.first, view.next); }
     // Turns each of `uniform`, in [0, 1), into an id and its mass. Returns the total mass.
     // With a subset, which must have caught up too, only its steps are drawn.
-    double draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids, double* masses);
+    double draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids,
+                double* masses);
 
     // How many steps the last draw could have given.
     u64 count() const { return count_; }

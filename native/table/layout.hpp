@@ -7,7 +7,22 @@
 
 namespace stepwell {
 
-enum TapeName { ROWS, BLOBS, EPISODES, STATE, REDO, PRIORITIES, MASSES, SUMS_1, SUMS_2, SUMS_3, LOCATORS, LABELS, TALLIES, TAPES };
+enum TapeName {
+    ROWS,
+    BLOBS,
+    EPISODES,
+    STATE,
+    REDO,
+    PRIORITIES,
+    MASSES,
+    SUMS_1,
+    SUMS_2,
+    SUMS_3,
+    LOCATORS,
+    LABELS,
+    TALLIES,
+    TAPES
+};
 
 enum Kind {
     INLINE,     // in the row

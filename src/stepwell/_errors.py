@@ -11,7 +11,6 @@ from types import FrameType
 
 from stepwell import _native
 
-
 USE_A_NEW_TABLE = "Use a new table, such as `store.copy_table` makes"
 
 

@@ -13,12 +13,23 @@ import stepwell
 
 
 def test_labels_hold_what_json_does_in_any_spelling(path, store):
-    given = {"ok": np.True_, "n": np.int8(3), "pose": np.float32([0.5, 1]), "é</script>": ("a", {"b": None}), "no": None}
+    given = {
+        "ok": np.True_,
+        "n": np.int8(3),
+        "pose": np.float32([0.5, 1]),
+        "é</script>": ("a", {"b": None}),
+        "no": None,
+    }
     episode = store.table("demos").add_episode(take(0), labels=given)
     store.table("demos").label(episode.id, {"n": None, "new": 1.5})
     store.close()
     with stepwell.open(path, readonly=True) as again:
-        assert again.tables["demos"].episode(0).labels == {"ok": True, "pose": [0.5, 1], "é</script>": ["a", {"b": None}], "new": 1.5}
+        assert again.tables["demos"].episode(0).labels == {
+            "ok": True,
+            "pose": [0.5, 1],
+            "é</script>": ["a", {"b": None}],
+            "new": 1.5,
+        }
 
 
 def nested(depth):
@@ -27,12 +38,27 @@ def nested(depth):
 
 @pytest.mark.parametrize(
     "labels",
-    [{"a": float("nan")}, {"a": b"x"}, {"a": {1, 2}}, {1: 2}, {"a": 1j}, {"a": "x" * 70_000}, {"a": nested(40)}, ["a"], {"a": np.zeros(10**7)}, {"a": np.datetime64(0, "ns")}],
+    [
+        {"a": float("nan")},
+        {"a": b"x"},
+        {"a": {1, 2}},
+        {1: 2},
+        {"a": 1j},
+        {"a": "x" * 70_000},
+        {"a": nested(40)},
+        ["a"],
+        {"a": np.zeros(10**7)},
+        {"a": np.datetime64(0, "ns")},
+    ],
 )
 def test_a_label_that_json_cant_hold_changes_nothing(store, labels):
     table = fill(store.table("demos"), 2)
     before = described(table)
-    for call in (lambda: table.label(0, labels), lambda: table.add_episode(take(9), labels=labels), lambda: table.select_episodes(labels)):
+    for call in (
+        lambda: table.label(0, labels),
+        lambda: table.add_episode(take(9), labels=labels),
+        lambda: table.select_episodes(labels),
+    ):
         with pytest.raises(stepwell.StepwellError, match="label"):
             call()
     assert described(table) == before
@@ -40,7 +66,13 @@ def test_a_label_that_json_cant_hold_changes_nothing(store, labels):
 
 def test_wrong_episodes_are_refused_with_no_change(store):
     table, other = fill(store.table("demos"), 3), fill(store.table("other"), 3)
-    for wrong, error in ([0, other.episode(1)], "another"), ([True, False], "bools"), ([0, True], "bools"), ([0, 3], "never had"), ("0", "whole"):
+    for wrong, error in (
+        ([0, other.episode(1)], "another"),
+        ([True, False], "bools"),
+        ([0, True], "bools"),
+        ([0, 3], "never had"),
+        ("0", "whole"),
+    ):
         for call in table.delete_episodes, table.select_episodes:
             with pytest.raises(stepwell.StepwellError, match=error):
                 call(wrong)
@@ -75,7 +107,12 @@ def test_an_episode_is_copied_with_its_labels_priorities_and_cut(store, same_sto
         copy = target.add_episode(source.episode(0), labels={"old": None})
         assert (len(copy), copy.finished, copy.whole, copy.labels) == (1500, False, False, {"task": "stack"})
         steps = copy.read()
-        assert steps.t.tolist() == steps["obs"][:, 0].tolist() == target.priorities(steps).tolist() == list(range(500, 2000))
+        assert (
+            steps.t.tolist()
+            == steps["obs"][:, 0].tolist()
+            == target.priorities(steps).tolist()
+            == list(range(500, 2000))
+        )
         assert target.fields == source.fields
 
 
@@ -118,7 +155,11 @@ def test_a_repair_keeps_labels_and_deletions_and_reports_damaged_labels(path, st
     table = fill(store.table("demos"))
     table.delete_episodes([3, 18])
     table.label(7, {"note": "to be damaged"})
-    expected = [(takes, finished, {"success": labels["success"]}) for takes, finished, labels in described(table) if takes[0] != 10]
+    expected = [
+        (takes, finished, {"success": labels["success"]})
+        for takes, finished, labels in described(table)
+        if takes[0] != 10
+    ]
     last_of_ten = table.episode(10).read().ids
     store.close()
     data = bytearray((path / "stepwell.data").read_bytes())
@@ -130,7 +171,9 @@ def test_a_repair_keeps_labels_and_deletions_and_reports_damaged_labels(path, st
         with pytest.raises(stepwell.StepwellError, match="damaged"):
             described(store.tables["demos"])
         problems = store.check(repair=True)
-        assert any("labels" in problem for problem in problems) and not any("evicted" in problem for problem in problems)
+        assert any("labels" in problem for problem in problems) and not any(
+            "evicted" in problem for problem in problems
+        )
         assert (described(store.tables["demos"]), store.check()) == (expected, [])
 
 

@@ -48,7 +48,10 @@ def test_a_seeded_draw_depends_only_on_the_seed_and_the_steps(path, store, alpha
     def draws(table, seed):
         view = table.select_episodes({"success": True})
         sources = table, view, stepwell.Mixture([view, table])
-        return [(each.sample(20, seed=seed).ids.tolist(), each.sample_sequences(9, 2, seed=(*seed, 5)).ids.tolist()) for each in sources]
+        return [
+            (each.sample(20, seed=seed).ids.tolist(), each.sample_sequences(9, 2, seed=(*seed, 5)).ids.tolist())
+            for each in sources
+        ]
 
     table = fill(store.table("demos", alpha=alpha, capacity=150))
     draws(table, (9,))
@@ -56,7 +59,8 @@ def test_a_seeded_draw_depends_only_on_the_seed_and_the_steps(path, store, alpha
     first, others = draws(table, (1, 0)), [draws(table, (1,)), draws(table, (0, 1))]
     store.close()
     with stepwell.open(path, readonly=True) as again:
-        assert draws(table := again.tables["demos"], (1, 0)) == first not in others
+        table = again.tables["demos"]
+        assert draws(table, (1, 0)) == first not in others
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             assert len({table.sample(9, seed=3).ids.tobytes() for _ in range(3)}) == 1
@@ -95,7 +99,9 @@ def test_jumps_hold_among_envs_that_take_irregular_turns(path, ram):
             table.shift(0, 1)
 
 
-@pytest.mark.parametrize(("steps", "size", "ranks"), [(1, 4, 1), (33, 8, 4), (65, 8, 4), (9001, 64, 3), (20_000, 5000, 2)])
+@pytest.mark.parametrize(
+    ("steps", "size", "ranks"), [(1, 4, 1), (33, 8, 4), (65, 8, 4), (9001, 64, 3), (20_000, 5000, 2)]
+)
 def test_ranks_get_each_step_once_in_as_many_batches_and_resume(store, steps, size, ranks):
     (table := store.table("demos")).extend({"x": np.arange(steps)})
     epochs = [table.epoch(size, seed=1, shard=(rank, ranks)) for rank in range(ranks)]
@@ -116,13 +122,22 @@ def test_an_epoch_is_shuffled_afresh_leaves_out_what_goes_and_refuses_what_cant_
     table.discard(before=3)
     table.delete_episodes([5])
     assert set(next(iter(epoch))["take"]) == set(range(1, 20)) - {5}
-    for options in {"start": 1}, {"shard": (0, 2)}, {"seed": 0, "shard": (0, 200)}, {"seed": 0, "shard": (2, 2)}, {"fields": "no"}:
+    for options in (
+        {"start": 1},
+        {"shard": (0, 2)},
+        {"seed": 0, "shard": (0, 200)},
+        {"seed": 0, "shard": (2, 2)},
+        {"fields": "no"},
+    ):
         with pytest.raises(stepwell.StepwellError):
             table.epoch(8, **options)
 
 
 def test_stats_are_for_each_element_and_for_each_channel_of_a_frame(store):
-    random, table = np.random.default_rng(0), store.table("demos", fields={"points": stepwell.Field((None, 2), "float32")})
+    random, table = (
+        np.random.default_rng(0),
+        store.table("demos", fields={"points": stepwell.Field((None, 2), "float32")}),
+    )
     steps = {
         "obs/state": random.normal(1e9, [1, 3], (30_000, 2)),
         "obs/camera": random.integers(0, [10, 100, 256], (30_000, 16, 16, 3)).astype(np.uint8),

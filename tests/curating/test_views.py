@@ -14,7 +14,12 @@ import stepwell
 @pytest.mark.parametrize("capacity", [None, 700], ids=["growing", "wrapped"])
 @pytest.mark.parametrize("kind", ["labels", "deleted", "newest"])
 def test_draws_follow_their_odds_while_the_table_changes(store, alpha, capacity, kind):
-    table, random, good, gone = store.table("demos", alpha=alpha, capacity=capacity), np.random.default_rng(0), set(), set()
+    table, random, good, gone = (
+        store.table("demos", alpha=alpha, capacity=capacity),
+        np.random.default_rng(0),
+        set(),
+        set(),
+    )
     view = {"labels": table.select_episodes({"good": True}), "deleted": table, "newest": table.newest(300)}[kind]
     for _ in range(3):
         for _ in range(150):
@@ -27,7 +32,11 @@ def test_draws_follow_their_odds_while_the_table_changes(store, alpha, capacity,
         gone.update(doomed)
         steps = table.get(table.ids, missing="skip")
         assert not gone & set(steps.episode)
-        ids = {"labels": steps.ids[np.isin(steps.episode, list(good))], "deleted": steps.ids, "newest": steps.ids[-300:]}[kind]
+        ids = {
+            "labels": steps.ids[np.isin(steps.episode, list(good))],
+            "deleted": steps.ids,
+            "newest": steps.ids[-300:],
+        }[kind]
         masses = table.priorities(ids) ** alpha if alpha else np.ones(len(ids))
         drawn, counts = np.unique(view.sample(100_000, fields=()).ids, return_counts=True)
         assert drawn.tolist() == ids.tolist()
@@ -69,7 +78,9 @@ def test_a_transform_gets_consecutive_steps_of_one_episode_and_changes_the_field
     before, after = table.get(table.ids), copy.get(copy.ids)
     assert (copy.capacity, copy.alpha, after["obs"].dtype, copy.fields["reward"].mutable) == (5000, 0.5, np.int16, True)
     assert (after["obs"] == before["obs"]).all() and (after["t"] == before.t).all() and not after["reward"].any()
-    assert [(len(each), each.finished) for each in copy.episodes()] == [(len(each), each.finished) for each in table.episodes()]
+    assert [(len(each), each.finished) for each in copy.episodes()] == [
+        (len(each), each.finished) for each in table.episodes()
+    ]
 
 
 def fail_halfway(batch):

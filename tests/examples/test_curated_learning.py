@@ -5,7 +5,20 @@ from scenarios.running import run, summary
 
 def test_cloning_learns_from_the_successes_and_resumes_in_mid_epoch(tmp_path):
     def clone(name, *more):
-        return summary(run("behaviour_cloning.py", "--run", tmp_path / name, "--takes", 80, "--epochs", 8, "--eval-episodes", 4, *more))
+        return summary(
+            run(
+                "behaviour_cloning.py",
+                "--run",
+                tmp_path / name,
+                "--takes",
+                80,
+                "--epochs",
+                8,
+                "--eval-episodes",
+                4,
+                *more,
+            )
+        )
 
     whole, stopped = clone("whole"), clone("resumed", "--stop-after", 133)
     assert stopped["stopped_at"] % stopped["per_epoch"]

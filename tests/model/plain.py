@@ -38,7 +38,9 @@ class PlainTable:
         self.labels[episode] = {key: value for key, value in merged.items() if value is not None}
 
     def matching(self, labels):
-        return [step for step in self.live if all(self.labels.get(step.episode, {}).get(k) == v for k, v in labels.items())]
+        return [
+            step for step in self.live if all(self.labels.get(step.episode, {}).get(k) == v for k, v in labels.items())
+        ]
 
     def shift(self, step, by):
         return (self.onward(step, by + 1) if by >= 0 else [*self.burn_in(step, -by, False), step])[-1 if by >= 0 else 0]

@@ -222,15 +222,22 @@ class Machine(RuleBasedStateMachine):
             assert batch["action"][row] == step.fields["action"]
             for column, by in enumerate(distances):
                 is_pad = (other := model.shift(step, by)).t != step.t + by
-                assert (batch.is_pad["obs"][row, column], batch["reward"][row, column]) == (is_pad, other.fields["reward"] * (not is_pad))
-                assert all(same(batch[key][row][column], value) for key, value in other.fields.items() if key[:3] == "obs")
+                assert (batch.is_pad["obs"][row, column], batch["reward"][row, column]) == (
+                    is_pad,
+                    other.fields["reward"] * (not is_pad),
+                )
+                assert all(
+                    same(batch[key][row][column], value) for key, value in other.fields.items() if key[:3] == "obs"
+                )
 
     @rule(name=TABLES)
     def shift(self, name):
         table, model = self.pair(name)
         steps = model.live[:20] + model.live[-20:]
         ids, by = [step.id for step in steps], self.random.choice([-500, -7, -1, 0, 1, 7, 500], len(steps))
-        assert table.shift(ids, by).tolist() == [model.shift(step, each).id for step, each in zip(steps, by, strict=True)]
+        assert table.shift(ids, by).tolist() == [
+            model.shift(step, each).id for step, each in zip(steps, by, strict=True)
+        ]
         assert table.remaining(ids).tolist() == [len(model.onward(step, 10**6)) - 1 for step in steps]
 
     @rule(name=TABLES, which=VIEWS, transform=st.sampled_from([None, dict]))

@@ -87,7 +87,9 @@ def episode_id(given: Any, table: TableHandle) -> int:
     if not isinstance(given, Episode):
         return arguments.whole(given, "episode", -(2**62))
     if not source_of(given).is_same_as(table):
-        raise UsageError(f"{table.where} got episode {given.id} of another, {source_of(given).where}. Nothing was changed.")
+        raise UsageError(
+            f"{table.where} got episode {given.id} of another, {source_of(given).where}. Nothing was changed."
+        )
     return given.id
 
 
@@ -97,7 +99,11 @@ def episode_ids(given: Any, table: TableHandle) -> Array:
         return np.concatenate([given._older, np.arange(given._newer.start, given._newer.stop)])
     if isinstance(given, Episode):
         given = [given]
-    if isinstance(given, Iterable) and not isinstance(given, range | str | bytes | Mapping) and not hasattr(given, "shape"):
+    if (
+        isinstance(given, Iterable)
+        and not isinstance(given, range | str | bytes | Mapping)
+        and not hasattr(given, "shape")
+    ):
         given = [episode_id(each, table) if isinstance(each, Episode) else each for each in given]
         if any(isinstance(each, bool | np.bool_) for each in given):
             given = np.array(given, bool)

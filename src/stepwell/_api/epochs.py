@@ -36,10 +36,10 @@ class Plan(NamedTuple):
 
 
 def clean_shard(shard: Any) -> tuple[int, int]:
-    if isinstance(shard, str) or not np.iterable(shard) or len(shard := list(shard)) != 2:
+    if isinstance(shard, str) or not np.iterable(shard) or len(parts := list(shard)) != 2:
         raise UsageError(f"shard: expected (rank, count), such as (0, 4), got {shard!r:.60}.")
-    count = arguments.whole(shard[1], "shard's count", 1)
-    return arguments.whole(shard[0], "shard's rank", 0, count - 1), count
+    count = arguments.whole(parts[1], "shard's count", 1)
+    return arguments.whole(parts[0], "shard's rank", 0, count - 1), count
 
 
 @pickled_as("Epoch")

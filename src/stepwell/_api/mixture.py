@@ -24,14 +24,16 @@ class Mixture(Readable):
     """Draws a table by weight, then a step in it. Rows come shuffled, and `batch.source` names each one's table.
 
     Args:
-        tables: Tables or views, in a list or in a mapping such as `store.tables`. They may be in different stores, and must agree
-            on the fields that are asked for; floats come in the first table's dtype. Importance weights correct
-            for priorities within a table only.
+        tables: Tables or views, in a list or in a mapping such as `store.tables`. They may be in different stores,
+            and must agree on the fields that are asked for; floats come in the first table's dtype. Importance weights
+            correct for priorities within a table only.
         weights: One for each table; equal by default. A table with nothing to draw is skipped.
         exact: Fixes each table's share of a batch. A table with nothing to draw is then an error.
     """
 
-    def __init__(self, tables: Iterable[Table | View] | Mapping[Any, Table | View], weights: Any = None, *, exact: bool = False):
+    def __init__(
+        self, tables: Iterable[Table | View] | Mapping[Any, Table | View], weights: Any = None, *, exact: bool = False
+    ):
         if isinstance(tables, Mapping):
             if isinstance(weights, Mapping) and weights.keys() == tables.keys():
                 weights = [weights[name] for name in tables]

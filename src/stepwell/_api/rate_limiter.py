@@ -70,7 +70,7 @@ class RateLimiter:
         return f"<stepwell.RateLimiter of table {self._table.name!r}: {self._ratio:g} samples for each step>"
 
     def wait_to_add(self, count: int = 1, *, timeout: float | None = None) -> None:
-        """Waits until the learners are far enough on for `count` more steps. Raises `TimeoutError` after `timeout` seconds."""
+        """Waits until the learners are far enough on for `count` more steps, or raises `TimeoutError`."""
         count = arguments.whole(count, "count", 0)
 
         def why_not() -> str | None:
@@ -78,7 +78,9 @@ class RateLimiter:
             owed = earned - (drawn := self._drawn(earned))
             if length < self._min_steps or owed <= 0 or owed + count * self._ratio <= self._slack:
                 return None
-            return f"the learners are behind: they have drawn {drawn:,} of the {earned:,} rows that the steps have earned"
+            return (
+                f"the learners are behind: they have drawn {drawn:,} of the {earned:,} rows that the steps have earned"
+            )
 
         self._wait(why_not, timeout, f"add {count:,} steps")
 

@@ -16,7 +16,14 @@ class BatchSource(Protocol):
     """Carries out the calls, once their arguments are clean."""
 
     def transitions(
-        self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets | None
+        self,
+        count: int,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        fields: Wanted,
+        seed: Seed | None,
+        offsets: Offsets | None,
     ) -> Batch: ...
 
     def sequences(
@@ -28,8 +35,15 @@ class Readable:
     __slots__ = ()
 
     def sample(
-        self, batch_size: int, *, n_step: int = 1, gamma: float = 0.99, beta: float = 0.4, fields: Names | None = None,
- offsets: Mapping[str, Any] | None = None, seed: int | tuple[int, ...] | None = None,
+        self,
+        batch_size: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        beta: float = 0.4,
+        fields: Names | None = None,
+        offsets: Mapping[str, Any] | None = None,
+        seed: int | tuple[int, ...] | None = None,
     ) -> Batch:
         """Draws transitions `[B, ...]`, with replacement.
 

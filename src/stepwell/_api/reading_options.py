@@ -41,9 +41,13 @@ def offsets(value: Any, clashes_with: str | None = None) -> Offsets | None:
 def _distances(name: str, value: Any) -> tuple[int, ...]:
     has_length = isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) == 1
     if not has_length or not 0 < len(value[: MAX_OFFSETS + 1] if isinstance(value, range) else value) <= MAX_OFFSETS:
-        raise UsageError(f"offsets of {name!r}: expected a list of 1 to {MAX_OFFSETS:,} whole numbers, got {value!r:.60}.")
+        raise UsageError(
+            f"offsets of {name!r}: expected a list of 1 to {MAX_OFFSETS:,} whole numbers, got {value!r:.60}."
+        )
     is_clean = type(value) in (list, tuple, range) and all(type(each) is int for each in value)
     distances = tuple(value if is_clean else np.ravel(arguments.ids(value, name, what="offsets")).tolist())
     if len(distances) != len(value) or max(map(abs, distances)) >= MAX_WINDOW:
-        raise UsageError(f"offsets of {name!r}: expected a flat list of distances below {MAX_WINDOW:,}, got {value!r:.60}.")
+        raise UsageError(
+            f"offsets of {name!r}: expected a flat list of distances below {MAX_WINDOW:,}, got {value!r:.60}."
+        )
     return distances

@@ -102,7 +102,9 @@ class Table(StepsOfTable):
             priorities = self._clean_priorities(priorities)
         return handle.add_many(steps, [key], in_turns=True, mask=None, priorities=priorities)
 
-    def add_episode(self, steps: Step | Episode, *, labels: Mapping[str, Any] | None = None, priorities: Any = None) -> Episode:
+    def add_episode(
+        self, steps: Step | Episode, *, labels: Mapping[str, Any] | None = None, priorities: Any = None
+    ) -> Episode:
         """Adds one finished episode, in a stream of its own. It is stored whole or not at all, also through a kill.
 
         Args:
@@ -190,7 +192,9 @@ class Table(StepsOfTable):
             try:
                 ids, by = (np.asarray(array, order="C") for array in np.broadcast_arrays(ids, by))
             except ValueError:
-                raise UsageError(f"{handle.where}: ids of shape {ids.shape} don't go with `by` of {by.shape}.") from None
+                raise UsageError(
+                    f"{handle.where}: ids of shape {ids.shape} don't go with `by` of {by.shape}."
+                ) from None
         return handle.shift(ids, by)[()]
 
     def remaining(self, ids: Any) -> Any:
@@ -217,7 +221,9 @@ class Table(StepsOfTable):
     def _refuse_drop_in(self, because: str) -> None:
         self._handle.store.require_writable()
         if self._handle.notes is not None:
-            raise UsageError(f"{self._handle.where} belongs to a drop-in buffer, which {because}. Copy it with `store.copy_table`.")
+            raise UsageError(
+                f"{self._handle.where} belongs to a drop-in buffer, which {because}. Copy it with `store.copy_table`."
+            )
 
     def _warn_of_padding(self, steps: Any) -> None:
         if type(steps) is Batch and steps.mask is not None and not steps.mask.all():

@@ -15,14 +15,13 @@ from stepwell._api.reading_options import Names
 from stepwell._errors import Missing, NotEnoughData, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._read.batch import Batch, only_row, with_leading_axes
-from stepwell._read.reader import Reader
 from stepwell._read.request import ALL_STEPS, MAX_BATCH, MAX_WINDOW, Rule
 from stepwell._read.subsets import FixedSteps
 from stepwell._schema import arguments, labels
 from stepwell._schema.field import Field
 from stepwell._schema.flags import flag
 from stepwell._tables import stats
-from stepwell._tables.table_handle import TableHandle
+from stepwell._tables.table_handle import Reader, TableHandle
 
 
 class StepsOfTable(Readable):

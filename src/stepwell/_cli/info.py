@@ -9,10 +9,10 @@ import typer
 
 import stepwell
 from stepwell._api.handles import handle_of
-from stepwell._tables import labelling
 from stepwell._os.sizes import show_size
 from stepwell._report.field_sizes import field_sizes
 from stepwell._schema.field import dtype_name
+from stepwell._tables import labelling
 
 
 def info(

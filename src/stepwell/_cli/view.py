@@ -28,5 +28,7 @@ def view(
         whole_file(output.expanduser(), replace=output.suffix.lower() in (".html", ".htm")) as file,
         progress_bar("Reading") as progress,
     ):
-        size = file.write(render(opened, str(store), table or [], progress, labels_of(where)).encode("utf-8", "replace"))
+        size = file.write(
+            render(opened, str(store), table or [], progress, labels_of(where)).encode("utf-8", "replace")
+        )
     print(f"Wrote {str(output)!r} ({show_size(size)}).")

@@ -58,10 +58,7 @@ class Allocator:
         if operations:
             self._store.journal.commit(*operations)
         wishes = table.ends(self._needed._replace(next=self._written.next + self._coming))
-        for tape, end in table.ends(self._needed).items():
-            if not self.grow(tape, end, wishes[tape]):
-                return False
-        return True
+        return all(self.grow(tape, end, wishes[tape]) for tape, end in table.ends(self._needed).items())
 
     def grow(self, tape: Tape, end: int, wish: int = 0) -> bool:
         """Gives one tape room up to `end`, and up to `wish` if that is easy. Returns what `make` does."""

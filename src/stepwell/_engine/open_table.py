@@ -21,7 +21,7 @@ BACK, T, EPISODE, FLAGS, LINK = range(5)
 class OpenTable:
     """Apart from `native` and `layout`, it is for use under the lock."""
 
-    # Counts the times that any table has got its first deleted episode, or lost its last. Samplers are then chosen anew.
+    # Counts the times that any table has got its first deleted episode, or lost its last. Samplers depend on that.
     filter_changes = 0
 
     __slots__ = (

@@ -74,7 +74,8 @@ def drop_lost_steps(store: OpenStore, tables: Tables) -> str:
     lost = before - sum(table.head().next for table in touched)
     return (
         f"Its filesystem has dropped data that it had accepted: the newest {lost:,} steps are lost, and their ids "
-        "will be given out again. Updates, priorities and labels since the last flush may be lost too. Flushed steps are safe."
+        "will be given out again. Updates, priorities and labels since the last flush may be lost too. "
+        "Flushed steps are safe."
     )
 
 

@@ -37,7 +37,9 @@ def export_npz(table: StepsOfTable, path: Path, progress: exporting.Progress) ->
 
 
 class _Export:
-    def __init__(self, source: StepsOfTable, archive: zipfile.ZipFile, scratch: Path, progress: exporting.Progress) -> None:
+    def __init__(
+        self, source: StepsOfTable, archive: zipfile.ZipFile, scratch: Path, progress: exporting.Progress
+    ) -> None:
         self._scratch = scratch
         self._table, self._archive, self._progress = table_of(source), archive, progress
         self.steps = fixed_steps(source, may_be_empty=not isinstance(source, View))

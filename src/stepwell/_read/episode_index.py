@@ -35,7 +35,9 @@ def advance(table: OpenTable, rule: Rule = ALL_STEPS) -> _native.EpisodeIndex | 
 def shift(table: OpenTable, ids: Array, by: Array) -> Array:
     """`by` has one number, or one for each id."""
     found = np.empty(ids.shape, np.int64)
-    when_ready(table, functools.partial(advance, table), lambda index: index.shift(table.native, ids, by, 1, found, None))
+    when_ready(
+        table, functools.partial(advance, table), lambda index: index.shift(table.native, ids, by, 1, found, None)
+    )
     return found
 
 

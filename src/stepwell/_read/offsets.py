@@ -40,7 +40,9 @@ class OffsetReader:
         self._own = tuple(name for name in fields if name not in taken)
         self._groups, start = [], 0
         for distances, given in by_distances.items():
-            self._groups.append(_Group(given, tuple(names.select(given, fields, where)), slice(start, start + len(distances))))
+            self._groups.append(
+                _Group(given, tuple(names.select(given, fields, where)), slice(start, start + len(distances)))
+            )
             start += len(distances)
         self._distances = np.array([distance for distances in by_distances for distance in distances], np.int64)
 
@@ -55,12 +57,14 @@ class OffsetReader:
         """None if a writer got in the way."""
         if (own := select(self._own).transitions(ids, sources, 1, gamma)) is None:
             return None
-        values, is_pad = {name: own[name] for name in self._own}, {}
+        values, is_pad = {name: own[name] for name in self._own}, dict[str, Array]()
         steps, are_pad = self._around(tables, ids, sources)
         for group in self._groups:
             padding = np.ascontiguousarray(are_pad[:, group.columns])
             its_sources = None if sources is None else np.repeat(sources, padding.shape[1])
-            if (part := select(group.fields).transitions(steps[:, group.columns].ravel(), its_sources, 1, None)) is None:
+            if (
+                part := select(group.fields).transitions(steps[:, group.columns].ravel(), its_sources, 1, None)
+            ) is None:
                 return None
             values |= {name: _with_time_axis(name, part[name], padding) for name in group.fields}
             is_pad |= {name: padding.copy() for name in group.given}

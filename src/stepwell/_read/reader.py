@@ -42,7 +42,14 @@ class Reader:
         self._filter_changes, self._seeds = OpenTable.filter_changes, SeedWatch()
 
     def transitions(
-        self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets | None
+        self,
+        count: int,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        fields: Wanted,
+        seed: Seed | None,
+        offsets: Offsets | None,
     ) -> Batch:
         if seed:
             self._seeds.note(seed)
@@ -74,7 +81,9 @@ class Reader:
         self._warn_of_jump(batch, self._selection(query).jump)
         return batch
 
-    def get(self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None, warn_of_jumps: bool) -> Batch:
+    def get(
+        self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None, warn_of_jumps: bool
+    ) -> Batch:
         draw = (ids, None, None)
         if offsets is not None:
             reader = self._offset_reader(fields, offsets, len(ids))
@@ -181,7 +190,9 @@ class Reader:
 class MixtureReader(Reader):
     __slots__ = ("_exact", "_weights")
 
-    def __init__(self, tables: Sequence[OpenTable], rules: Sequence[Rule], rng: Rng, weights: Array, exact: bool) -> None:
+    def __init__(
+        self, tables: Sequence[OpenTable], rules: Sequence[Rule], rng: Rng, weights: Array, exact: bool
+    ) -> None:
         super().__init__(tables, rules, rng)
         self._weights, self._exact = weights, exact
 

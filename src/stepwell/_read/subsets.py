@@ -111,7 +111,9 @@ class _Follower:
 
     def _follow_labels(self, table: OpenTable) -> None:
         records = self._labels.next_records(table)
-        verdicts = {text: self._matches(labels.from_text(text, table.where)) for text in {each.text for each in records}}
+        verdicts = {
+            text: self._matches(labels.from_text(text, table.where)) for text in {each.text for each in records}
+        }
         episodes = np.array([record.episode for record in records], np.int64)
         are_members = np.array([verdicts[record.text] for record in records], bool)
         if self._listed is not None:

@@ -74,7 +74,11 @@ def _make_room(table: OpenTable, cache: TableCache, key: Key, size: int, rule: R
 
     def is_crowded() -> bool:
         total = cache.bytes + size
-        return total > budget.ram // 2 or len(cache.indexes) >= _MAX_INDEXES or not budget.fits(total - budget.charged(name))
+        return (
+            total > budget.ram // 2
+            or len(cache.indexes) >= _MAX_INDEXES
+            or not budget.fits(total - budget.charged(name))
+        )
 
     if key.shape:
         for other in [other for other in cache.indexes if other.shape and other.rule == rule][: 1 - _MAX_SHAPES]:

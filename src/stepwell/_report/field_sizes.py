@@ -43,7 +43,9 @@ def _trial(table: Table, space: Space) -> tuple[Counter[str], Counter[str]]:
         with contextlib.suppress(StepwellError):
             if is_ragged(field := table.fields[name]):
                 ids = table.ids[-min(_TRIAL_STEPS, steps_at_once(table)) :]
-                sizes = [len(convert.to_bytes(value, field)) for value in table.get(ids, fields=name, missing="skip")[name]]
+                sizes = [
+                    len(convert.to_bytes(value, field)) for value in table.get(ids, fields=name, missing="skip")[name]
+                ]
                 raw[name] = sum(sizes) // max(1, len(sizes))
             if name in space.on_blobs and len(space.on_blobs) > 1:
                 weights[name] = _encoded_size(table, [name, *filter(None, [space.pairs.get(name)])])

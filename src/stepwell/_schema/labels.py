@@ -46,7 +46,9 @@ def checked_text(text: bytes | str, where: str) -> bytes:
 
 
 def _too_large(where: str) -> UsageError:
-    return UsageError(f"{where}: an episode's labels are past the limit of {MAX_LABEL_BYTES >> 10} KiB of JSON. Use a field.")
+    return UsageError(
+        f"{where}: an episode's labels are past the limit of {MAX_LABEL_BYTES >> 10} KiB of JSON. Use a field."
+    )
 
 
 class _Cleaner:
@@ -61,7 +63,11 @@ class _Cleaner:
             raise UsageError(f"{self._where}: label {label!r:.60} is past the limit of {MAX_DEPTH} levels.")
         if isinstance(value, str):
             return str.__str__(value)
-        if hasattr(value, "tolist") and hasattr(value, "shape") and not (type(value).__name__.endswith(("time64", "delta64"))):
+        if (
+            hasattr(value, "tolist")
+            and hasattr(value, "shape")
+            and not (type(value).__name__.endswith(("time64", "delta64")))
+        ):
             self._take(math.prod(value.shape) - 1)
             return self.plain(value.tolist(), label, depth + 1)
         if isinstance(value, Mapping):

@@ -93,7 +93,11 @@ def add_rows(table: OpenTable, steps: Any, rows: Rows, policy: _native.WritePoli
 
 
 def add_checked(
-    table: OpenTable, flat: Mapping[str, Any], batched: bool, prepare: Prepare[Result], like: schema.Fields | None = None
+    table: OpenTable,
+    flat: Mapping[str, Any],
+    batched: bool,
+    prepare: Prepare[Result],
+    like: schema.Fields | None = None,
 ) -> Result:
     """The first steps fix the fields: as they were declared, else as in `like`, else as their values are."""
     where = table.where

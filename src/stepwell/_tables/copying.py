@@ -74,7 +74,7 @@ class PlaceReader:
         if self._is_copied:
             goes_on &= self._is_copied(successors)
         goes_on |= np.isin(ids, self._running)
-        streams, opens = [], headers[:, FLAGS] & OPENS != 0
+        streams, opens = list[int](), headers[:, FLAGS] & OPENS != 0
         for id, back, more in zip(ids.tolist(), headers[:, BACK].tolist(), goes_on.tolist(), strict=True):
             if id - back not in self.streams:
                 opens[len(streams)] = True
@@ -215,7 +215,9 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
     at_once = max(1, min(usage.steps_at_once(source), source.store.piece_bytes // (step_bytes + 256)))
     for some in pieces(ids, at_once):
         if piece := read_piece(source, places, some):
-            writer.add({**piece.steps, **(fill(piece.ids) if fill else {})}, piece.places, piece.priorities, piece.labels)
+            writer.add(
+                {**piece.steps, **(fill(piece.ids) if fill else {})}, piece.places, piece.priorities, piece.labels
+            )
     for newest in running.keys() & places.streams.keys():
         writer.hand_over(places.streams[newest], running[newest])
     writer.cut_all()

@@ -43,7 +43,7 @@ def of_steps(handle: TableHandle, steps: FixedSteps, wanted: Wanted) -> dict[str
     budget, elements = handle.store.ram // 32, sum(math.prod(_kept_shape(field)) + 1 for field in fields.values())
     if (kept := min(_MOST_KEPT, budget // 8 // max(1, elements))) < _LEAST_KEPT:
         raise UsageError(
-            f"{handle.where}: the statistics of {elements:,} elements need more than ram={show_size(handle.store.ram)!r}. "
+            f"{handle.where}: the statistics of {elements:,} elements need more `ram`. "
             f"Name fewer `fields`, or raise it to {show_size(elements * _LEAST_KEPT * 8 * 33)!r}."
         )
     summaries = {name: _Summary(field, kept) for name, field in fields.items()}

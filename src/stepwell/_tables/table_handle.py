@@ -16,7 +16,8 @@ from stepwell._errors import Gone, Missing
 from stepwell._os.guards import Finally
 from stepwell._read import episode_index, subsets
 from stepwell._read.batch import Batch
-from stepwell._read.reader import MixtureReader, Reader
+from stepwell._read.reader import MixtureReader
+from stepwell._read.reader import Reader as Reader
 from stepwell._read.request import ALL_STEPS, Offsets, Rule, Wanted, Window
 from stepwell._read.samplers.base import TableSampler, is_empty
 from stepwell._read.samplers.choosing import sampler_for
@@ -171,12 +172,24 @@ class TableHandle:
         return earlier if earlier and earlier.tables[0] is table else Reader([table], [rule], self.store.rng)
 
     def get(
-        self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None = None, *, warn_of_jumps: bool = False
+        self,
+        ids: Array,
+        length: int | None,
+        fields: Wanted,
+        offsets: Offsets | None = None,
+        *,
+        warn_of_jumps: bool = False,
     ) -> Batch:
         return self._on_table(lambda _: self.reader().get(ids, length, fields, offsets, warn_of_jumps))
 
     def get_readable(
-        self, ids: Array, length: int | None, fields: Wanted, offsets: Offsets | None = None, *, warn_of_jumps: bool = False
+        self,
+        ids: Array,
+        length: int | None,
+        fields: Wanted,
+        offsets: Offsets | None = None,
+        *,
+        warn_of_jumps: bool = False,
     ) -> Batch:
         """Leaves out the ids that are gone."""
         with contextlib.suppress(Missing):

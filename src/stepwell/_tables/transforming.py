@@ -76,7 +76,13 @@ def _inherited(result: Mapping[str, Any], before: schema.Fields, where: str) -> 
     found = {}
     for name in result.keys() & before.keys():
         value, field = result[name], before[name]
-        if is_ragged(field) and isinstance(value, list) and value and isinstance(value[0], np.ndarray) and value[0].ndim:
+        if (
+            is_ragged(field)
+            and isinstance(value, list)
+            and value
+            and isinstance(value[0], np.ndarray)
+            and value[0].ndim
+        ):
             found[name] = Field((None, *value[0].shape[1:]), value[0].dtype)
         elif field.mutable and not is_ragged(inferred := schema.infer({name: value}, {}, True, where)[name]):
             found[name] = dataclasses.replace(inferred, mutable=True)

@@ -18,7 +18,7 @@ from stepwell._tables.table_handle import TableHandle
 class _Steps(NamedTuple):
     """An episode's steps, wherever they come from."""
 
-    count: int
+    length: int
     first_piece: Mapping[str, Any]
     piece_at: Callable[[int], Mapping[str, Any]]  # the flat steps from that one on
     like: schema.Fields  # what a table with no steps takes for fields that it hasn't declared
@@ -51,7 +51,9 @@ def add_copy(
         return copying.read_fields(source, ids[start : start + at_once])
 
     first_t = int(source.get(ids[:1], None, ()).t[0])
-    return _add(target, _Steps(len(ids), piece_at(0), piece_at, source.fields, first_t, span.finished), labels, priorities)
+    return _add(
+        target, _Steps(len(ids), piece_at(0), piece_at, source.fields, first_t, span.finished), labels, priorities
+    )
 
 
 def _refuse_inner_ends(flat: Mapping[str, Any], fields: schema.Fields, where: str) -> None:
@@ -67,16 +69,16 @@ def _refuse_inner_ends(flat: Mapping[str, Any], fields: schema.Fields, where: st
 
 def _add(target: TableHandle, steps: _Steps, labels: bytes, priorities: Array | None) -> int:
     table, policy, where = target._writable(), target.store.policy, target.where
-    if not steps.count:
+    if not steps.length:
         raise UsageError(f"{where}: an episode needs at least one step.")
-    if steps.count > (target.capacity or steps.count):
-        raise UsageError(f"{where}: an episode of {steps.count:,} steps doesn't fit capacity={target.capacity:,}.")
-    if priorities is not None and len(priorities) != steps.count:
-        raise UsageError(f"{where}: got {steps.count} steps, but {len(priorities)} items in `priorities`.")
+    if steps.length > (target.capacity or steps.length):
+        raise UsageError(f"{where}: an episode of {steps.length:,} steps doesn't fit capacity={target.capacity:,}.")
+    if priorities is not None and len(priorities) != steps.length:
+        raise UsageError(f"{where}: got {steps.length} steps, but {len(priorities)} items in `priorities`.")
     if labels:
         labelling.tidy(target)
     key = arguments.stream(f"episode {os.urandom(8).hex()}")
-    finishes = np.zeros(steps.count, bool)
+    finishes = np.zeros(steps.length, bool)
     finishes[-1] = steps.is_finished
 
     def write_labels(next_id: int, blob: int, episode_count: int) -> int:
@@ -88,8 +90,10 @@ def _add(target: TableHandle, steps: _Steps, labels: bytes, priorities: Array | 
             columns = schema.clean(steps.piece_at(start), fields, True, where)
             return columns, None if priorities is None else priorities[start : start + len(columns[0])]
 
-        options: dict[str, Any] = {"first_t": steps.first_t, "finishes": finishes, "count": steps.count}
-        return lambda: table.native.add_many(piece_at, [key], True, None, None, policy, **options, write_labels=write_labels)
+        options: dict[str, Any] = {"first_t": steps.first_t, "finishes": finishes, "count": steps.length}
+        return lambda: table.native.add_many(
+            piece_at, [key], True, None, None, policy, **options, write_labels=write_labels
+        )
 
     adding.add_checked(table, steps.first_piece, True, prepare, like=steps.like)
     if not steps.is_finished:

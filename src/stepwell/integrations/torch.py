@@ -23,7 +23,7 @@ Item = dict[str, Any]
 class Dataset(torch.utils.data.Dataset[Any]):
     """A map-style data set of the steps that `source` has now, in the order of their ids.
 
-    An item is a plain dict of tensors and text, nested as the steps were. A `DataLoader` reads a whole batch in one call.
+    An item is a plain dict of tensors and text, nested as the steps were. A `DataLoader` reads a batch in one call.
 
     Args:
         offsets: As for `Table.sample`. An item then has `is_pad`, a dict with a mask for each of their names.
@@ -70,7 +70,9 @@ class Dataset(torch.utils.data.Dataset[Any]):
         if self._offsets is None:
             return dict(batch)
         if "is_pad" in batch:
-            raise UsageError(f"{handle.where} has a field `is_pad`, where the masks would go. Leave it out of `fields`.")
+            raise UsageError(
+                f"{handle.where} has a field `is_pad`, where the masks would go. Leave it out of `fields`."
+            )
         return {**batch, "is_pad": batch.is_pad}
 
 

@@ -164,7 +164,7 @@ def test_a_new_step_gets_the_largest_priority_of_any_shard(nodes, prioritized):
 
 
 def test_offsets_seeds_and_a_rate_limiter_span_the_shards(nodes, make):
-    with make(shards=3) as table:
+    with make() as table:
         limiter = stepwell.RateLimiter(table, 2, min_steps=400, slack=0)
         fill(nodes, table)
         options = {"offsets": {"reward": [-1, 0, 2]}, "seed": (1, 2)}

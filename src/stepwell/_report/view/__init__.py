@@ -58,7 +58,8 @@ def _detail(each: StepsOfTable, film_bytes: int) -> list[Html]:
     scores = returns.Scores(each)
     return [
         tag("h2", "Table ", tag("code", table_of(each).name)),
-        *[tag("p", f"Only the {len(each):,} steps of the episodes with {rule_of(each)}.", class_="dim")] * isinstance(each, View),
+        *[tag("p", f"Only the {len(each):,} steps of the episodes with {rule_of(each)}.", class_="dim")]
+        * isinstance(each, View),
         *scores.render(),
         *labels.render(scores.episodes()),
         *films.render(each, scores.notable(), film_bytes),

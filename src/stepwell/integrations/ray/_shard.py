@@ -97,10 +97,14 @@ class Shard:
         if window:
             options = window._asdict()
             options["pad"] = "edge" if options.pop("edge") else window.pad
-            batch = table.sample_sequences(count, **options, first_only=query.first_only, fields=query.fields, seed=query.seed)
+            batch = table.sample_sequences(
+                count, **options, first_only=query.first_only, fields=query.fields, seed=query.seed
+            )
         else:
             offsets = None if query.offsets is None else dict(query.offsets)
-            batch = table.sample(count, n_step=query.n_step, gamma=query.gamma, fields=query.fields, offsets=offsets, seed=query.seed)
+            batch = table.sample(
+                count, n_step=query.n_step, gamma=query.gamma, fields=query.fields, offsets=offsets, seed=query.seed
+            )
         attributes = {name: value for name in _ATTRIBUTES if (value := getattr(batch, name)) is not None}
         attributes |= {_messages.IS_PAD + name: mask for name, mask in (batch.is_pad or {}).items()}
         if table.alpha is not None:

@@ -234,7 +234,9 @@ class ShardedTable(Readable):
         wanted = names.select((*(query.fields or fields), *query.first_only, *offsets), fields, self._where)
         length = query.window.burn_in + query.window.length if query.window else 1
         lengths = {name: len(offsets[given]) for given in offsets for name in names.select(given, fields, self._where)}
-        check_batch_size(count, sum((fixed_size(fields[name]) or 64) * lengths.get(name, length) for name in wanted) + 32 * length)
+        check_batch_size(
+            count, sum((fixed_size(fields[name]) or 64) * lengths.get(name, length) for name in wanted) + 32 * length
+        )
         batch = self._drawer.draw(query, count, beta)
         vars(batch).update(_origin=self._origin)
         meet_frameworks()
@@ -269,7 +271,14 @@ class _Source(NamedTuple):
     draw: Callable[[Query, int, float], Batch]
 
     def transitions(
-        self, count: int, n_step: int, gamma: float, beta: float, fields: Wanted, seed: Seed | None, offsets: Offsets | None
+        self,
+        count: int,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        fields: Wanted,
+        seed: Seed | None,
+        offsets: Offsets | None,
     ) -> Batch:
         return self.draw(Query(fields, n_step, gamma, seed=seed, offsets=offsets), count, beta)
 
