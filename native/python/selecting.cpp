@@ -153,6 +153,10 @@ void bind_selecting(nb::module_& module) {
                          found.data()[i] = self.has_episode(view, episodes.data()[i]);
                  });
              })
+        .def("is_current",
+             [](Subset& self, NativeTable& table) {
+                 return table.under_lock([&](const TableView& view) { return self.is_current(view); });
+             })
         .def("needs_index",
              [](Subset& self, NativeTable& table) {
                  return table.under_lock([&](const TableView& view) { return self.needs_index(view); });

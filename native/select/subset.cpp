@@ -92,6 +92,7 @@ bool Subset::advance(const TableView& view, Reader& reader, EpisodeIndex* index,
         ids.put(scanned_, has_episode(view, row.episode()));
         unseen_episode_ = std::max(unseen_episode_, row.episode() + 1);
     }
+    caught_up_ = scanned_ == view.next ? std::optional(state_of(view)) : std::nullopt;
     return scanned_ == view.next;
 }
 

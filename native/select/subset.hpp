@@ -17,6 +17,10 @@ public:
     bool needs_index(const TableView& view) const;
     // Looks at up to `limit` new rows. Returns true once it has caught up. No id below `floor` then counts.
     bool advance(const TableView& view, Reader& reader, EpisodeIndex* index, u64 limit, u64 floor);
+    // Whether the table is as it was when `advance` last caught up.
+    bool is_current(const TableView& view) const {
+        return caught_up_ == state_of(view) && deleted_ == view.map->deleted;
+    }
     bool has_episode(const TableView& view, u64 episode) const {
         return exceptions_.has(episode) != by_default_ && !view.is_deleted(episode);
     }
@@ -30,12 +34,16 @@ public:
     IdSet ids;
 
 private:
+    using State = std::array<u64, 3>;
+
+    static State state_of(const TableView& view) { return {view.first, view.next, view.table->head().labels_end()}; }
     bool has_seen_steps(const TableView& view) const { return scanned_ > view.first; }
     bool is_due_for_pruning(const TableView& view) const;
     void revise(const TableView& view, Reader& reader, EpisodeIndex& index, u64 episode);
     void note_change(u64 low, u64 high);
 
     const bool by_default_;
+    std::optional<State> caught_up_;
     EpisodeSet exceptions_;
     size_t prune_at_ = 64;
     std::vector<u64> unrevised_;  // the episodes that have come or gone since their steps were looked at

@@ -165,7 +165,8 @@ static void weigh(const TableView& view, u64 word, u64 bits, double* masses) {
         const u64 low = __builtin_ctzll(bits), high = 64 - __builtin_clzll(bits);
         SumTree(view).leaves(word * 64 + low, high - low, masses + low);
     }
-    for (int i = 0; i < 64; ++i) masses[i] = bits >> i & 1 ? masses[i] : 0;
+    // Without a branch, since the bits are as good as random.
+    for (int i = 0; i < 64; ++i) masses[i] = load<double>(bytes_of(load<u64>(bytes_of(masses[i])) & -(bits >> i & 1)));
 }
 
 void WindowIndex::mark_changes(const Subset* subset) {
@@ -190,21 +191,33 @@ void WindowIndex::resum(const TableView& view, const Subset* subset) {
     for (size_t i = 0; i < groups_.size(); ++i) {
         Group& group = groups_[i];
         if (!group.stale) continue;
-        double sum = 0;
-        u64 count = 0;
+        Group fresh;
         for (u64 j = 0; j < FAN; ++j) {
             Word& word = words_[i * FAN + j];
             const u64 bits = anchors(subset, base_ + i * FAN + j);
-            count += __builtin_popcountll(bits);
+            fresh.count += __builtin_popcountll(bits);
             if (group.stale >> j & 1) {
                 double masses[64];
                 weigh(view, base_ + i * FAN + j, bits, masses);
                 word.sum = std::accumulate(masses, masses + 64, 0.0);
             }
-            sum += word.sum;
+            fresh.sum += word.sum;
+            fresh.eighths[j / 8] += word.sum;
         }
-        group = {0, sum, count};
+        group = fresh;
     }
+}
+
+// `point` becomes relative to that word.
+u64 WindowIndex::choose_word(size_t group, double& point) const {
+    const i64 eighth = pick(groups_[group].eighths, 8, point);
+    if (eighth < 0) damaged("a priority is negative");
+    const size_t first = group * FAN + 8 * eighth;
+    double sums[8];
+    std::transform(words_.begin() + first, words_.begin() + first + 8, sums, [](const Word& word) { return word.sum; });
+    const i64 chosen = pick(sums, 8, point);
+    if (chosen < 0) damaged("a priority is negative");
+    return base_ + first + chosen;
 }
 
 double WindowIndex::draw(const TableView& view, const Subset* subset, const double* uniform, size_t count, i64* ids,
@@ -221,18 +234,24 @@ double WindowIndex::draw(const TableView& view, const Subset* subset, const doub
             count_ += groups_[i].count;
         }
     if (!(total >= 0 && std::isfinite(total))) damaged("a priority is no number");
-    for (size_t i = 0; i < count && total > 0; ++i) {
-        double point = uniform[i] * total, below[64];
-        const size_t at = std::upper_bound(starts.begin() + 1, starts.end(), point) - starts.begin() - 1;
-        point -= starts[at];
-        for (u64 j = 0; j < FAN; ++j) below[j] = words_[groups[at] * FAN + j].sum;
-        const i64 chosen = pick_in_eights(below, point);
-        if (chosen < 0) damaged("a priority is negative");
-        const u64 word = base_ + groups[at] * FAN + chosen;
-        weigh(view, word, anchors(subset, word), below);
-        const i64 bit = pick_in_eights(below, point);
+    if (total == 0) return 0;
+    // At first each draw's place holds its word, and its point within that.
+    for (size_t i = 0; i < count; ++i) {
+        const double point = uniform[i] * total;
+        size_t at = 0;
+        for (size_t left = starts.size(); left > 1; left -= left / 2)
+            at += left / 2 & -size_t(starts[at + left / 2] <= point);
+        masses[i] = point - starts[at];
+        ids[i] = i64(choose_word(groups[at], masses[i]));
+    }
+    constexpr size_t AHEAD = 4, WORD_BYTES = 64 * sizeof(double);
+    for (size_t i = 0; i < count; ++i) {
+        if (i + AHEAD < count) view.tape(MASSES).prefetch(view.file(), ids[i + AHEAD] * WORD_BYTES, WORD_BYTES);
+        double below[64];
+        weigh(view, ids[i], anchors(subset, ids[i]), below);
+        const i64 bit = pick_in_eights(below, masses[i]);
         if (bit < 0) damaged("a priority changed by itself");
-        ids[i] = i64(word * 64) + bit;
+        ids[i] = ids[i] * 64 + bit;
         masses[i] = below[bit];
     }
     return total;

@@ -35,7 +35,7 @@ public:
     // How many steps the last draw could have given.
     u64 count() const { return count_; }
     size_t bytes() const {
-        return words_.size() * (sizeof(Word) + 1) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_ +
+        return words_.size() * (sizeof(Word) + 2) + chains_.size() * (sizeof(Chain) + 640) + 16 * waiting_ +
                8 * forbidden_.size() + 2 * sizeof(Front) * fronts_.size();
     }
 
@@ -68,6 +68,7 @@ private:
     u64 anchors(const Subset* subset, u64 word) const {
         return words_[word - base_].bits & (subset ? subset->ids.word(word) : ~u64(0));
     }
+    u64 choose_word(size_t group, double& point) const;
     void resum(const TableView& view, const Subset* subset);
 
     WindowShape shape_;
@@ -78,6 +79,7 @@ private:
         u64 stale = 0;  // a bit for each word whose sum is out of date
         double sum = 0;
         u64 count = 0;
+        double eighths[8] = {};  // the sums of each eight words
     };
     std::deque<Group> groups_;
     std::deque<u64> forbidden_;          // a bit for each id, from `base_` on; only the first words are there

@@ -35,7 +35,7 @@ def describe(name, value):
     yield f"{name} derives from {', '.join(base.__name__ for base in value.__mro__ if base not in ours)}"
     members = {member for base in ours for member in vars(base) if not member.startswith("_")}
     members |= {field.name for field in dataclasses.fields(value)} if dataclasses.is_dataclass(value) else set()
-    made_by_users = value not in (stepwell.Store, stepwell.Table, Episode, StoreUsage)
+    made_by_users = value not in (stepwell.Store, stepwell.Table, stepwell.View, Episode, StoreUsage)
     for member in sorted(members | ({"__init__"} if made_by_users and inspect.isfunction(value.__init__) else set())):
         found = getattr(value, member, None)
         yield f"{name}.{member}{signature(found) if inspect.isfunction(found) else ''}"

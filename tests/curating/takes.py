@@ -17,3 +17,16 @@ def fill(table, count=20):
 
 def described(table):
     return [(episode.read()["take"].tolist(), episode.finished, episode.labels) for episode in table.episodes()]
+
+
+def retake(table, connection):
+    table.extend(take(0))
+    connection.send("added")
+    connection.recv()
+    table.extend(take(1))
+
+
+def act(table, limiter):
+    for _ in range(300):
+        limiter.wait_to_add(timeout=60)
+        table.add({"x": 0})

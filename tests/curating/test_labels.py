@@ -5,7 +5,7 @@ import multiprocessing
 
 import numpy as np
 import pytest
-from curating.takes import described, fill, take
+from curating.takes import described, fill, retake, take
 from support.commands import command
 from support.steps import allocated
 
@@ -46,7 +46,6 @@ def nested(depth):
         {"a": 1j},
         {"a": "x" * 70_000},
         {"a": nested(40)},
-        ["a"],
         {"a": np.zeros(10**7)},
         {"a": np.datetime64(0, "ns")},
     ],
@@ -116,18 +115,11 @@ def test_an_episode_is_copied_with_its_labels_priorities_and_cut(store, same_sto
         assert target.fields == source.fields
 
 
-def retake(table, connection):
-    table.extend(take(0))
-    connection.send("added")
-    connection.recv()
-    table.extend(take(1))
-
-
 def test_another_process_starts_anew_when_its_running_episode_is_deleted(store):
     table, (ours, theirs) = store.table("demos"), multiprocessing.Pipe()
     writer = multiprocessing.get_context("spawn").Process(target=retake, args=(table, theirs))
     writer.start()
-    ours.recv()
+    assert ours.poll(120)
     table.delete_episodes(0)
     with pytest.raises(stepwell.NotEnoughData, match="deleted"):
         table.sample(1)

@@ -7,6 +7,7 @@ import random
 
 import numpy as np
 import pytest
+from curating.takes import act
 
 import stepwell
 
@@ -41,12 +42,6 @@ def test_one_side_can_always_go_on_whatever_the_counts(store, ratio, slack):
             limiter.wait_to_sample(rows, timeout=0)
             moved = True
         assert moved
-
-
-def act(table, limiter):
-    for _ in range(300):
-        limiter.wait_to_add(timeout=60)
-        table.add({"x": 0})
 
 
 def test_processes_are_held_to_the_ratio(store):

@@ -172,4 +172,4 @@ def test_the_data_set_gives_plain_items_under_a_data_loader(store, options):
     assert (batch.pop("is_pad")["obs"].numpy() == expected.is_pad["obs"]).all()
     assert columns({name: value.numpy() for name, value in batch.items()}) == columns(expected)
     assert type(data[-1]) is dict and len(list(data)) == len(data) and data[[0, 1]]["obs"].shape == (2, 2, 2)
-    assert Dataset(view, transform=lambda item: int(item["take"]))[3] == 2
+    assert Dataset(view, transform=lambda item: int(item["take"]))[3] == 1

@@ -15,7 +15,7 @@ from stepwell._pickles import pickled_as
 from stepwell._read import episode_index
 from stepwell._read.label_index import LabelFollower
 from stepwell._read.request import ALL_STEPS, Rule
-from stepwell._read.table_cache import SCAN, Key, kept, when_ready
+from stepwell._read.table_cache import SCAN, Key, kept, kept_already, when_ready
 from stepwell._schema import labels
 from stepwell._schema.convert import Array
 
@@ -29,12 +29,16 @@ def is_plain(table: OpenTable, rule: Rule) -> bool:
 
 def advance(table: OpenTable, rule: Rule, for_rule: Rule | None = None) -> _native.Subset | None:
     """Under the lock. Gives the subset once it has caught up."""
+    key = Key("steps", rule)
+    follower: _Follower | None = kept_already(table, key)
+    if follower and follower.subset.is_current(table.native):
+        return follower.subset
 
     def needs(_: _Follower) -> int:
         # A bit for each id and a count for each 256, twice over while they move to a larger place.
         return 8192 + len(rule.episodes or b"") + table.size() * 3 // 8
 
-    follower = kept(table, Key("steps", rule), functools.partial(_Follower, table, rule), needs, for_rule or rule)
+    follower = kept(table, key, functools.partial(_Follower, table, rule), needs, for_rule or rule)
     return follower.subset if follower.advance(table) else None
 
 

@@ -61,6 +61,15 @@ def kept(table: OpenTable, key: Key, make: Callable[[], Index], needs: Callable[
     return index
 
 
+def kept_already(table: OpenTable, key: Key) -> Any:
+    """None if there is no such index."""
+    indexes = cache_of(table).indexes
+    if (entry := indexes.pop(key, None)) is None:
+        return None
+    indexes[key] = entry
+    return entry[0]
+
+
 def when_ready(table: OpenTable, advance: Callable[[], Index | None], job: Callable[[Index], Result]) -> Result:
     """Calls `advance` until it gives an index that has caught up, and then `job`, without letting go of the lock."""
     while True:

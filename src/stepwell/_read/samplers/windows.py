@@ -54,6 +54,6 @@ def _index(table: OpenTable, rule: Rule, window: Window) -> _native.WindowIndex:
         return _native.WindowIndex(window.burn_in, window.length, window.stride, window.pad, window.across_episodes)
 
     def needs(index: _native.WindowIndex) -> int:
-        return max(index.bytes, table.size() * 17 // 64 + 2048)
+        return max(index.bytes, table.size() * 18 // 64 + 2048)
 
     return kept(table, Key("windows", rule, window), make, needs, rule)
