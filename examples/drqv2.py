@@ -184,6 +184,7 @@ def main() -> None:
             if number >= args.warmup and number % args.train_every == 0:
                 losses.append(agent.update(replay.sample(args.batch, n_step=3, gamma=0.99).torch(args.device), noise))
         usage = store.usage()
+    env.env.physics.free()
 
     tenth = max(1, len(losses) // 10)
     summary = {"updates": len(losses), "first_loss": np.mean(losses[:tenth]), "last_loss": np.mean(losses[-tenth:])}

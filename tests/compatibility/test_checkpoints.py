@@ -16,6 +16,8 @@ from compatibility.checkpoints import DROP_INS, ROOT, SAVED, STEPS
 
 import stepwell
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* is being upgraded from format 1")
+
 
 @pytest.fixture(params=["format1"])
 def root(request):

@@ -75,7 +75,7 @@ def test_wrong_episodes_are_refused_with_no_change(store):
         for call in table.delete_episodes, table.select_episodes:
             with pytest.raises(stepwell.StepwellError, match=error):
                 call(wrong)
-    for wrong in other.episode(1), True, 3:
+    for wrong in other.episode(1), True, 3, -1, [0, 1]:
         with pytest.raises(stepwell.StepwellError):
             table.label(wrong, {"a": 1})
     assert described(table) == described(other)

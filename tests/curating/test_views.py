@@ -111,3 +111,15 @@ def test_an_error_that_wants_a_new_table_names_the_way_to_one(store):
     for call in lambda: store.table("demos", alpha=1), lambda: table.extend(take(0) | {"obs": np.zeros((5, 3))}):
         with pytest.raises(stepwell.StepwellError, match="copy_table"):
             call()
+
+
+def test_a_flag_that_a_copy_sets_inside_an_episode_ends_it_there(store):
+    table = store.table("demos", fields={"terminated": stepwell.Field((), bool, mutable=True)})
+    table.add_episode(take(0) | {"terminated": np.arange(5) == 4}, labels={"task": "cups"})
+    table.update([2], {"terminated": [True]})
+    copy = store.copy_table(table, "copy", transform=dict, fields={"terminated": stepwell.Field((), bool)})
+    assert described(copy) == [([0] * length, True, {"task": "cups"}) for length in (3, 2)]
+    batch = copy.sample(50, n_step=5, gamma=1)
+    assert (batch["reward"] == np.array([3, 2, 1, 2, 1])[batch.ids]).all() and not batch.discount.any()
+    with pytest.raises(stepwell.FieldError, match="at step 2 of 5"):
+        copy.add_episode(table.episode(0))

@@ -147,7 +147,7 @@ BAD = {
     "'when': expected a bool, integer": lambda: saved(when=np.zeros(3, "datetime64[s]")),
     "limit of 1024 fields": lambda: saved(**{f"f{i}": np.ones(1) for i in range(3000)}),
     "Bad CRC": flipped_near_the_end,
-    "version 2": lambda: saved(**{"_stepwell/table": np.array([b'{"version": 2}'])}),
+    "version 3": lambda: saved(**{"_stepwell/table": np.array([b'{"version": 3}'])}),
 }
 
 

@@ -31,17 +31,21 @@ def test_slots_are_those_of_an_array(count, cleared):
 
 
 def test_the_disk_budget_raises_and_never_evicts_a_ring(path):
-    noise = {"x": np.random.default_rng(0).integers(256, size=(10, 2_000), dtype=np.uint8)}
+    random = np.random.default_rng(0)
+
+    def noise():
+        return {"x": random.integers(256, size=(10, 2_000), dtype=np.uint8)}
+
     with stepwell.open(path, disk="1MB") as store:
         ring, other = Ring.open(10_000, store=store), store.table("other", capacity=10_000)
         for _ in range(30):
-            ring.writable.extend(noise)
+            ring.writable.extend(noise())
         with pytest.warns(UserWarning, match="'other'"):
             for _ in range(100):
-                other.extend(noise)
+                other.extend(noise())
         with pytest.raises(stepwell.StoreFull, match="STEPWELL_DISK"):
             for _ in range(100):
-                ring.writable.extend(noise)
+                ring.writable.extend(noise())
         assert ring.added % 10 == 0
         assert ring.table.ids == range(ring.added)
 

@@ -5,7 +5,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 CORE_NEEDS = ["pytest", "hypothesis", "scipy", "ale-py", "opencv-python-headless"]
-_CORE = ["store", "sampling", "model", "exchange/test_npz.py", "compatibility/test_formats.py"]
+_CORE = [
+    "store",
+    "sampling",
+    "model",
+    "curating/test_views.py",
+    "exchange/test_npz.py",
+    "compatibility/test_formats.py",
+]
 _NEEDING_TORCH = [
     "store/test_values.py",
     "sampling/test_bfloat16.py",

@@ -85,7 +85,10 @@ def is_unchanged(episode: Episode) -> bool:
 def episode_id(given: Any, table: TableHandle) -> int:
     """Of one of that table's episodes, which is given as an `Episode` or by its id."""
     if not isinstance(given, Episode):
-        return arguments.whole(given, "episode", -(2**62))
+        try:
+            return arguments.whole(given, "episode", -(2**62))
+        except UsageError:
+            raise UsageError(f"{table.where}: expected one `Episode`, or its id, got {given!r:.60}.") from None
     if not source_of(given).is_same_as(table):
         raise UsageError(
             f"{table.where} got episode {given.id} of another, {source_of(given).where}. Nothing was changed."
@@ -97,13 +100,14 @@ def episode_ids(given: Any, table: TableHandle) -> Array:
     """Of one or many, in any shape. The -1 of padding is left out."""
     if isinstance(given, Episodes) and handle_of(given._table).is_same_as(table):
         return np.concatenate([given._older, np.arange(given._newer.start, given._newer.stop)])
+    if isinstance(given, str | bytes | Mapping) or callable(given):
+        raise UsageError(
+            f"{table.where}: expected `Episode`s or their ids, as whole numbers, got {given!r:.60}. "
+            "`select_episodes({key: value})` finds them by their labels."
+        )
     if isinstance(given, Episode):
         given = [given]
-    if (
-        isinstance(given, Iterable)
-        and not isinstance(given, range | str | bytes | Mapping)
-        and not hasattr(given, "shape")
-    ):
+    if isinstance(given, Iterable) and not isinstance(given, range) and not hasattr(given, "shape"):
         given = [episode_id(each, table) if isinstance(each, Episode) else each for each in given]
         if any(isinstance(each, bool | np.bool_) for each in given):
             given = np.array(given, bool)

@@ -24,7 +24,10 @@ def seed(value: Any) -> Seed | None:
     parts = value if isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1 else [value]
     if not 0 < len(parts) <= _MAX_SEED_PARTS:
         raise UsageError(f"seed: expected an int, or a tuple of 1 to {_MAX_SEED_PARTS} of them, got {value!r:.60}.")
-    return tuple(arguments.whole(part, "seed", 0, 2**128) for part in parts)
+    try:
+        return tuple(arguments.whole(part, "seed", 0, 2**128) for part in parts)
+    except UsageError:
+        raise UsageError(f"seed: expected an int from 0 to 2**128, or a tuple of them, got {value!r:.60}.") from None
 
 
 def offsets(value: Any, clashes_with: str | None = None) -> Offsets | None:

@@ -133,6 +133,8 @@ class Store:
         handle, name = handle_of(require_table_or_view(source, "source")), arguments.table_name(name)
         if transform is not None and not callable(transform):
             raise UsageError(f"transform: expected a function of a batch, got {transform!r:.60}.")
+        if fields is not None and not isinstance(fields, Mapping):
+            raise UsageError(f"fields: expected a dict of `Field`s, got {fields!r:.60}. To drop some, use `transform`.")
         new = transforming.NewTable(
             name,
             schema.declare({} if fields is None else fields, f"table {name!r}"),

@@ -18,8 +18,10 @@ _PYTHON = {"True": True, "False": False, "None": None}
 def labels_of(where: list[str] | None) -> dict[str, Any]:
     labels = {}
     for key, equals, value in (each.partition("=") for each in where or ()):
-        if not equals or key in labels:
-            raise UsageError(f"--where: expected KEY=VALUE, once for each key, such as success=true; got {key!r:.60}.")
+        if not equals:
+            raise UsageError(f"--where: expected KEY=VALUE, such as success=true, got {key!r:.60}.")
+        if key in labels:
+            raise UsageError(f"--where: {key!r:.60} is given twice, but a label has only one value.")
         labels[key] = _value(value)
     return labels
 

@@ -63,8 +63,8 @@ def readable_test(table: OpenTable) -> Callable[[int], bool]:
 
 def require_readable(table: OpenTable, id: int) -> int:
     """Under the lock. Returns the episode's oldest live step."""
-    if not 0 <= id < (begun := table.head().episodes):
-        raise Missing(f"{table.where} never had an episode {id}: its episodes' ids are below {begun}.")
+    if id not in range(begun := table.head().episodes):
+        raise Missing(f"{table.where} never had an episode {id}: its episodes' ids go from 0 to below {begun}.")
     if id in table.entry.deleted:
         raise Missing(f"episode {id} of {table.where} has been deleted.")
     # Recovery doesn't mend the records of episodes that began before the table's first step.

@@ -104,6 +104,9 @@ class _Summary:
         kept, nothing = self._kept[0], np.full(self._elements, np.nan)
         with np.errstate(all="ignore"):
             quantiles = np.quantile(kept, LEVELS, axis=1) if kept.size else np.array([nothing] * len(LEVELS))
+            # Between an infinity and its neighbour there is nothing to interpolate.
+            if np.isinf(kept).any():
+                quantiles = np.quantile(kept, LEVELS, axis=1, method="nearest")
         spread = (self._mean, np.sqrt(self._squares / max(1, self._count)), self._min, self._max)
         mean, std, low, high = ((values if self._count else nothing).reshape(self._shape)[()] for values in spread)
         # The Dvoretzky-Kiefer-Wolfowitz bound.

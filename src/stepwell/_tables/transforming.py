@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell._errors import FieldError, StoreFull
+from stepwell._engine.layout import is_flag
+from stepwell._errors import FieldError, StoreFull, warn
 from stepwell._read.batch import Batch, put
 from stepwell._read.subsets import FixedSteps
 from stepwell._schema import names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, is_ragged
-from stepwell._tables import copying, drafts, usage
+from stepwell._tables import copying, drafts, labelling, usage
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
 
@@ -30,10 +31,12 @@ def copy_table(
     source: TableHandle, steps: FixedSteps, store: StoreHandle, new: NewTable, transform: Transform | None
 ) -> None:
     """The steps keep their order. Those that are evicted or deleted meanwhile are left out."""
+    if len(steps) > (new.capacity or len(steps)):
+        warn(f"table {new.name!r} has capacity={new.capacity:,}, so it keeps only the newest of {len(steps):,} steps.")
     declared = new.declared if transform else {**source.fields, **new.declared}
     with drafts.new_table(store, "unfinished copy ", new.name, new.capacity, declared, new.alpha) as draft:
         reader, writer = copying.PlaceReader(source, steps.span, steps.contains), copying.StepWriter(draft, draft.where)
-        fields = None if transform else declared
+        fields, new_ends = None if transform else declared, _NewEnds(source)
         for ids in steps.pieces(usage.steps_at_once(source)):
             if (piece := copying.read_piece(source, reader, ids)) is None:
                 continue
@@ -42,10 +45,33 @@ def copy_table(
             else:
                 columns = schema.clean(piece.steps, declared, True, draft.where)
             draft.fix_fields(fields or declared)
+            piece = new_ends.applied(piece, draft.fields, columns)
             writer.add_columns(columns, piece.places, piece.priorities if new.alpha is not None else None, piece.labels)
         writer.cut_all()
         if len(range(*draft.span())) < min(writer.count, new.capacity or writer.count):
             raise StoreFull(f"{draft.where} doesn't fit: the disk budget evicted some of it meanwhile. Raise `disk`.")
+
+
+class _NewEnds:
+    """A flag that the copy sets inside an episode ends it there. The rest is another episode, with the same labels."""
+
+    def __init__(self, source: TableHandle) -> None:
+        self._source = source
+        self._split: set[int] = set()  # the episodes whose next step begins their rest
+
+    def applied(self, piece: copying.Piece, fields: schema.Fields, columns: tuple[Any, ...]) -> copying.Piece:
+        places, is_new_end = piece.places, np.zeros(len(piece.ids), bool)
+        for (name, field), column in zip(fields.items(), columns, strict=True):
+            if name in ("terminated", "truncated") and is_flag(field) and not field.mutable:
+                is_new_end |= (column.reshape(-1) != 0) & (places.end & copying.FINISHES_EPISODE == 0)
+        labels = piece.labels
+        for row, episode in enumerate(places.episode.tolist() if self._split or is_new_end.any() else ()):
+            if episode in self._split and labels:
+                (labels[row],) = labelling.texts_of(self._source, [episode])
+            self._split.discard(episode)
+            if is_new_end[row] and not places.end[row]:
+                self._split.add(episode)
+        return piece._replace(places=places._replace(end=places.end | is_new_end * copying.FINISHES_EPISODE))
 
 
 def _transformed(

@@ -14,6 +14,8 @@ from stepwell._schema.field import fixed_size
 from stepwell._tables import adding, copying, episodes, labelling, usage
 from stepwell._tables.table_handle import TableHandle
 
+_FLAGS = ("terminated", "truncated")
+
 
 class _Steps(NamedTuple):
     """An episode's steps, wherever they come from."""
@@ -50,6 +52,10 @@ def add_copy(
     def piece_at(start: int) -> Mapping[str, Any]:
         return copying.read_fields(source, ids[start : start + at_once])
 
+    # An update may have set a flag inside it, which only a mutable one can hold.
+    fields = {**source.fields, **target.fields}
+    flags = tuple(name for name in _FLAGS if name in source.fields and not fields[name].mutable)
+    _refuse_inner_ends(source.get(ids, None, flags), fields, target.where)
     first_t = int(source.get(ids[:1], None, ()).t[0])
     return _add(
         target, _Steps(len(ids), piece_at(0), piece_at, source.fields, first_t, span.finished), labels, priorities
@@ -57,7 +63,7 @@ def add_copy(
 
 
 def _refuse_inner_ends(flat: Mapping[str, Any], fields: schema.Fields, where: str) -> None:
-    for name in ("terminated", "truncated"):
+    for name in _FLAGS:
         if name in flat and is_flag(fields.get(name)):
             (column,) = schema.clean({name: flat[name]}, {name: fields[name]}, True, where)
             if len(ends := np.flatnonzero(convert.to_numbers(column)[:-1])):

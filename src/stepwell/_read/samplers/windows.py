@@ -45,7 +45,8 @@ class WindowSampler(TableSampler):
         return (
             f"{table.where}: none of its {steps:,} steps can anchor a window of {window.burn_in} + {window.length} "
             f"with stride {window.stride}. A window needs {whole} in one {within}"
-            f"{'' if table.layout.alpha is None else ', and a priority above 0'}. Add steps, or ask for less."
+            f"{'' if table.layout.alpha is None else ', and a priority above 0'}. Later `offsets` count as such a "
+            "window. Add steps, or ask for less."
         )
 
 
