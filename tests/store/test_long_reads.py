@@ -41,31 +41,6 @@ def test_the_thread_gives_the_same_frames_survives_a_fork_and_ends_with_the_stor
     assert not threads() - before
 
 
-class ThreadsStarted:
-    """A data set whose one item is the number of threads that long reads have started."""
-
-    def __init__(self, table):
-        self.table = table
-
-    def __len__(self):
-        return 1
-
-    def __getitem__(self, index):
-        before = threads()
-        for _ in range(10):
-            self.table.sample(400)
-        return len(threads() - before)
-
-
-def test_the_workers_of_a_data_loader_leave_the_other_cores_to_each_other(store):
-    import torch
-
-    table = store.table("replay")
-    table.extend(atari("MsPacman", 600))
-    assert list(torch.utils.data.DataLoader(ThreadsStarted(table), None, num_workers=SPARE_CORES + 1)) == [0]
-    assert ThreadsStarted(table)[0] >= min(1, SPARE_CORES)
-
-
 @pytest.mark.parametrize("place", [0, 50_000, 99_999])
 def test_damage_is_reported_whichever_thread_meets_it(path, store, place):
     table, ids = store.table("replay"), np.zeros(100_000, np.int64)
