@@ -30,7 +30,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--run", type=Path, default=Path("runs/cloning"), help="holds the store and the checkpoint")
     parser.add_argument("--takes", type=int, default=200)
-    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--stop-after", type=int, help="saves and exits after this many updates")
     parser.add_argument("--eval-episodes", type=int, default=20)
     parser.add_argument("--log", type=Path, help="a CSV file for examples/plot.py")
@@ -50,7 +50,8 @@ def record(demos: stepwell.Table, take: int, seed: int) -> None:
     obs, rows = env.reset(seed=int(rng.integers(2**31)))[0], []
     for _ in range(length):
         action = np.float32([-expert(obs) if is_clumsy else expert(obs)])
-        next_obs, reward, *_ = env.step(action + rng.normal(0, 0.3))
+        # With noise on what is played, the takes also show how to recover.
+        next_obs, reward, *_ = env.step(action + rng.normal())
         rows.append((obs, action, np.float32(reward)))
         obs = next_obs
     steps = dict(zip(("obs", "action", "reward"), map(np.array, zip(*rows, strict=True)), strict=True))
@@ -111,6 +112,8 @@ def main() -> None:
         successes = demos.select_episodes({"success": True})
         train, test = (successes.select_episodes({"split": split}) for split in ("train", "test"))
         stats, per_epoch = train.stats("obs"), len(train.epoch(BATCH))
+        if not update:
+            log.writerow([0, evaluate(policy, stats, args.eval_episodes)])
 
         while update < args.epochs * per_epoch:
             epoch, start = divmod(update, per_epoch)

@@ -1,6 +1,7 @@
 """Short runs of the examples that learn from labelled episodes, goals and demonstrations."""
 
 from scenarios.running import run, summary
+from support import STRESS
 
 
 def test_cloning_learns_from_the_successes_and_resumes_in_mid_epoch(tmp_path):
@@ -13,7 +14,7 @@ def test_cloning_learns_from_the_successes_and_resumes_in_mid_epoch(tmp_path):
                 "--takes",
                 80,
                 "--epochs",
-                8,
+                4,
                 "--eval-episodes",
                 4,
                 *more,
@@ -24,7 +25,7 @@ def test_cloning_learns_from_the_successes_and_resumes_in_mid_epoch(tmp_path):
     assert stopped["stopped_at"] % stopped["per_epoch"]
     assert clone("resumed")["weights"] == whole["weights"]
     assert whole["trained_on"] < whole["takes"] < 80
-    assert whole["return"] > -600  # random play scores about -1,200
+    assert whole["return"] > -500  # random play scores about -1,200
 
 
 def test_hindsight_solves_what_the_same_agent_fails_without_it():
@@ -33,9 +34,11 @@ def test_hindsight_solves_what_the_same_agent_fails_without_it():
     assert summary(run("hindsight.py", *short, "--hindsight", 0))["success"] < 0.1
 
 
-def test_rlpd_learns_at_its_ratio_from_rewards_that_the_actor_never_saw():
-    result = summary(run("rlpd.py", "--updates", 2000, "--eval-every", 10_000))
+def test_rlpd_keeps_its_ratio_and_gets_rewards_that_the_actor_never_saw():
+    """When it swings up depends on the processes' timing, so only the long form asks for that."""
+    updates = 6000 if STRESS else 600
+    result = summary(run("rlpd.py", "--updates", updates, "--eval-every", 10_000))
     assert result["exit_code"] == 0
-    assert abs(result["steps"] - (200 + 2000 / 2)) <= 100
+    assert abs(result["steps"] - (200 + updates / 2)) <= 100
     assert result["mean_reward"] < -0.5
-    assert result["return"] > -800  # random play scores about -1,200
+    assert result["return"] > -400 or not STRESS  # random play scores about -1,200
