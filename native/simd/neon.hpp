@@ -28,7 +28,8 @@ inline Vec by_half(Vec a, Vec b, Operation operation) {
 
 template <class Lane>
 inline Vec splat(Lane value) {
-    return by_half<Lane>({}, {}, [=](auto zeros, auto) { return zeros + value; });
+    const uint8x16_t zero = vdupq_n_u8(0);
+    return by_half<Lane>({zero, zero}, {zero, zero}, [=](auto zeros, auto) { return zeros + value; });
 }
 template <class Lane>
 inline Vec add(Vec a, Vec b) {
