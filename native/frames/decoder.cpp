@@ -33,6 +33,7 @@ void FrameDecoder::begin_plan(const Field& field, ValueShape shape) {
 
 // A read of the file takes in all from `low` to `high`, or as much of it as a window should hold.
 std::optional<Record> FrameDecoder::read_trailer(u64 end, u64 low, u64 high) {
+    if (end <= blobs_->start()) damaged("an address lies outside its tape");
     const u64 most = std::clamp<u64>(frame_size_ + MAX_TRAILER, Cursor::MAX_AROUND, Cursor::MAX_IN_BOTH - MAX_TRAILER);
     const u64 size = std::min<u64>(MAX_TRAILER, end - blobs_->start());
     const u64 before = end - low <= most ? end - low : low < end && frame_size_ < most / 2 ? most : 0;
