@@ -66,7 +66,7 @@ class Episode:
 
 def id_at(episode: Episode, index: int) -> int:
     """The id of its step at that index."""
-    return episodes.id_at(handle_of(episode._table), episode.id, span_of(episode), index)
+    return episodes.id_at(source_of(episode), episode.id, span_of(episode), index)
 
 
 def span_of(episode: Episode) -> episodes.Span:
@@ -115,10 +115,6 @@ def episode_ids(given: Any, table: TableHandle) -> Array:
     if len(wrong := ids[(ids < -1) | (ids >= issued)]):
         raise Missing(f"{table.where} never had an episode {wrong[0]}: its episodes' ids are below {issued}.")
     return np.asarray(ids[ids >= 0])
-
-
-def first_and_last(episode: Episode) -> tuple[int, int]:
-    return episode._first, episode._last
 
 
 def pieces(episode: Episode, fields: Any, most: int) -> Iterator[Batch]:

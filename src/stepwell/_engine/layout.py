@@ -23,6 +23,9 @@ EPISODE_SIZE = 16
 NODE_SIZE = 16
 FAN = 64
 
+# The fields that finish an episode.
+END_FLAGS = ("terminated", "truncated")
+
 # A row's flags.
 OPENS, FINISHES = 1, 2
 
@@ -144,7 +147,7 @@ class Layout:
             for name, kind in sorted(self._kinds.items(), key=lambda item: item[1] != Kind.CARRIED)
             if name in self.pairs or (kind in _ON_BLOBS and name not in self.pairs.values())
         ]
-        terminated, truncated = (self.index[name] if self.is_flag(name) else -1 for name in ("terminated", "truncated"))
+        terminated, truncated = (self.index[name] if self.is_flag(name) else -1 for name in END_FLAGS)
         return _native.NativeLayout(
             specs,
             names.spellings(self.fields),

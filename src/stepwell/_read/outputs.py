@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell import _native
-from stepwell._engine.layout import Layout
+from stepwell._engine.layout import END_FLAGS, Layout
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import FieldError, UsageError, warn
 from stepwell._os import cgroups, sizes
@@ -18,8 +18,6 @@ from stepwell._read.request import Window
 from stepwell._schema import bfloat16, names
 from stepwell._schema.convert import Array, from_bytes
 from stepwell._schema.field import Field, fixed_size, is_ragged, is_text
-
-_LAST_STEPS = ("terminated", "truncated")
 
 
 class Role(enum.IntEnum):
@@ -157,7 +155,7 @@ def _outputs(table: OpenTable, query: Query) -> list[_Output]:
         field = fields[name]
         role = Role.EACH if query.sequences and name not in first_only else Role.FIRST
         dtype, size = None if is_ragged(field) else field.dtype, fixed_size(field)
-        if query.n_step and (name.startswith("next_") or name.partition("/")[0] in _LAST_STEPS):
+        if query.n_step and (name.startswith("next_") or name.partition("/")[0] in END_FLAGS):
             role = Role.LAST
         elif query.n_step and name.partition("/")[0] == "reward":
             if is_ragged(field) or field.dtype.kind == "c":

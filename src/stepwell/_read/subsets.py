@@ -16,7 +16,7 @@ from stepwell._read import episode_index
 from stepwell._read.label_index import LabelFollower
 from stepwell._read.request import ALL_STEPS, Rule
 from stepwell._read.table_cache import SCAN, Key, kept, kept_already, when_ready
-from stepwell._schema import labels
+from stepwell._schema import labels, pieces
 from stepwell._schema.convert import Array
 
 Result = TypeVar("Result")
@@ -87,7 +87,7 @@ class FixedSteps:
         return found
 
     def pieces(self, size: int) -> Iterator[Array]:
-        return (self.at(np.arange(start, min(start + size, len(self)))) for start in range(0, len(self), size))
+        return map(self.at, pieces.of_range(range(len(self)), size))
 
 
 class _Follower:

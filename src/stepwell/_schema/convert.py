@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell._errors import FieldError
+from stepwell._errors import USE_A_NEW_TABLE, FieldError
 from stepwell._schema import bfloat16
 from stepwell._schema.field import MAX_AXES, MAX_STEP_BYTES, Field, clean_dtype, dtype_name, is_text, item_size
 from stepwell._schema.pieces import can_slice
@@ -117,7 +117,7 @@ def to_fixed(value: Any, field: Field, leading: int) -> Array:
     if array.shape[leading:] != field.shape or array.ndim < leading:
         shape = f"({', '.join(['N'] * leading + [str(length) for length in field.shape])})" if leading else field.shape
         advice = (
-            "Reshape it, or use a new table, such as `store.copy_table` makes"
+            f"Reshape it, or {USE_A_NEW_TABLE.lower()}"
             if leading or array.shape[1:] != field.shape
             else "For many steps use add_batch or extend"
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class Pieces:
@@ -38,6 +39,11 @@ def split(steps: Mapping[str, Any], row_bytes: Any, most: int) -> Pieces | None:
         piece_of_row = (np.cumsum(row_bytes) - row_bytes) // most
         starts = np.flatnonzero(np.diff(piece_of_row, prepend=-1)).tolist()
     return Pieces(steps, count, starts) if len(starts) > 1 else None
+
+
+def of_range(numbers: range, size: int) -> Iterator[NDArray[Any]]:
+    """Its numbers, `size` at a time."""
+    return (np.arange(start, min(start + size, numbers.stop)) for start in numbers[::size])
 
 
 def can_slice(value: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from stepwell import _native
 from stepwell._engine import tables
-from stepwell._engine.layout import is_flag
+from stepwell._engine.layout import END_FLAGS, is_flag
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import UsageError, warn
 from stepwell._os.guards import Finally
@@ -172,6 +172,6 @@ def _with_scratch(table: OpenTable, size: int, write: Callable[[], Result]) -> C
 def warn_of_idle_flags(fields: schema.Fields, where: str) -> None:
     if "terminated" not in fields and (done := min(fields.keys() & {"done", "dones"}, default=None)):
         warn(f"{where} has `{done}`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
-    for flag in ("terminated", "truncated"):
+    for flag in END_FLAGS:
         if any(name.partition("/")[0] == flag for name in fields) and not is_flag(fields.get(flag)):
             warn(f"{where}: `{flag}` isn't one number, so it ends no episode. Give each env or agent its own stream.")

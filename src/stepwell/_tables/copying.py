@@ -1,7 +1,7 @@
 """The one way to add steps again, with their streams, ends and cuts: for repairs, imports, exports and rebuilds."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from stepwell._engine.layout import FINISHES, OPENS
 from stepwell._engine.open_table import BACK, EPISODE, FLAGS, LINK, T
 from stepwell._errors import UsageError
-from stepwell._schema import arguments, names, schema
+from stepwell._schema import arguments, names, pieces, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
 from stepwell._tables import episodes, labelling, usage
@@ -213,7 +213,7 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
     places, writer = PlaceReader(source, ids, running=running), StepWriter(target, source.where)
     step_bytes = sum(map(fixed_size, target.fields.values()))
     at_once = max(1, min(usage.steps_at_once(source), source.store.piece_bytes // (step_bytes + 256)))
-    for some in pieces(ids, at_once):
+    for some in pieces.of_range(ids, at_once):
         if piece := read_piece(source, places, some):
             writer.add(
                 {**piece.steps, **(fill(piece.ids) if fill else {})}, piece.places, piece.priorities, piece.labels
@@ -235,10 +235,6 @@ def read_piece(source: TableHandle, reader: PlaceReader, ids: Array) -> Piece | 
 
 def read_fields(source: TableHandle, ids: Array) -> dict[str, Any]:
     return names.flatten(source.get(ids, length=None, fields=None), source.where)
-
-
-def pieces(ids: range, size: int) -> Iterator[Array]:
-    return (np.arange(start, min(start + size, ids.stop)) for start in ids[::size])
 
 
 def _part(array: Array | None, rows: slice) -> Array | None:

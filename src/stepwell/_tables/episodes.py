@@ -1,5 +1,6 @@
 """Finds a table's episodes, and walks along them."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from stepwell._errors import Missing, damaged
 from stepwell._read import subsets
 from stepwell._read.request import ALL_STEPS, Rule
 from stepwell._read.table_cache import stream_starts
+from stepwell._schema import pieces
 from stepwell._schema.convert import Array
 from stepwell._tables.table_handle import TableHandle
 
@@ -132,9 +134,8 @@ def _begun(table: OpenTable) -> range:
 
 def _passing(table: OpenTable, test: Callable[[Array], Array]) -> Array:
     """The live episodes that pass it."""
-    begun, older = _begun(table), stream_starts(table).episodes
-    pieces = (np.arange(start, min(start + _AT_ONCE, begun.stop)) for start in begun[::_AT_ONCE])
-    return np.concatenate([older[test(older)], *(ids[test(ids)] for ids in pieces)])
+    older, newer = stream_starts(table).episodes, pieces.of_range(_begun(table), _AT_ONCE)
+    return np.concatenate([ids[test(ids)] for ids in itertools.chain([older], newer)])
 
 
 def _members(table: OpenTable, subset: _native.Subset) -> Array:

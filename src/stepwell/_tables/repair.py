@@ -3,6 +3,7 @@
 import numpy as np
 
 from stepwell._errors import StoreFull
+from stepwell._schema import pieces
 from stepwell._schema.convert import Array
 from stepwell._tables import copying, usage
 from stepwell._tables.table_handle import TableHandle
@@ -26,7 +27,7 @@ def close_gaps(table: TableHandle, bad: list[range]) -> tuple[str, int]:
     edges = [old.start, *bounds.tolist(), old.stop]
     try:
         for sound in map(range, edges[::2], edges[1::2]):
-            for piece in copying.pieces(sound, at_once):
+            for piece in pieces.of_range(sound, at_once):
                 deleted += _move(table, piece, places, writer)
     finally:
         writer.cut_all()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell._engine.layout import is_flag
+from stepwell._engine.layout import END_FLAGS, is_flag
 from stepwell._errors import FieldError, StoreFull, warn
 from stepwell._read.batch import Batch, put
 from stepwell._read.subsets import FixedSteps
@@ -62,7 +62,7 @@ class _NewEnds:
     def applied(self, piece: copying.Piece, fields: schema.Fields, columns: tuple[Any, ...]) -> copying.Piece:
         places, is_new_end = piece.places, np.zeros(len(piece.ids), bool)
         for (name, field), column in zip(fields.items(), columns, strict=True):
-            if name in ("terminated", "truncated") and is_flag(field) and not field.mutable:
+            if name in END_FLAGS and is_flag(field) and not field.mutable:
                 is_new_end |= (column.reshape(-1) != 0) & (places.end & copying.FINISHES_EPISODE == 0)
         labels = piece.labels
         for row, episode in enumerate(places.episode.tolist() if self._split or is_new_end.any() else ()):

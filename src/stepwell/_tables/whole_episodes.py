@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell._engine.layout import is_flag
+from stepwell._engine.layout import END_FLAGS, is_flag
 from stepwell._errors import FieldError, UsageError
 from stepwell._schema import arguments, convert, names, pieces, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
 from stepwell._tables import adding, copying, episodes, labelling, usage
 from stepwell._tables.table_handle import TableHandle
-
-_FLAGS = ("terminated", "truncated")
 
 
 class _Steps(NamedTuple):
@@ -54,16 +52,17 @@ def add_copy(
 
     # An update may have set a flag inside it, which only a mutable one can hold.
     fields = {**source.fields, **target.fields}
-    flags = tuple(name for name in _FLAGS if name in source.fields and not fields[name].mutable)
-    _refuse_inner_ends(source.get(ids, None, flags), fields, target.where)
-    first_t = int(source.get(ids[:1], None, ()).t[0])
+    flags = tuple(name for name in END_FLAGS if name in source.fields and not fields[name].mutable)
+    flagged = source.get(ids, None, flags)
+    _refuse_inner_ends(flagged, fields, target.where)
+    first_t = int(flagged.t[0])
     return _add(
         target, _Steps(len(ids), piece_at(0), piece_at, source.fields, first_t, span.finished), labels, priorities
     )
 
 
 def _refuse_inner_ends(flat: Mapping[str, Any], fields: schema.Fields, where: str) -> None:
-    for name in _FLAGS:
+    for name in END_FLAGS:
         if name in flat and is_flag(fields.get(name)):
             (column,) = schema.clean({name: flat[name]}, {name: fields[name]}, True, where)
             if len(ends := np.flatnonzero(convert.to_numbers(column)[:-1])):

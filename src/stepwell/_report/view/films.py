@@ -47,9 +47,8 @@ class _Film:
         self._captions = [name for name in small if name not in self._cameras][:_MAX_CAPTIONS]
         numeric = [name for name in small if fixed_size(fields[name]) and fields[name].dtype.kind != "c"]
         self._traced = None if self._cameras else min(numeric, key=lambda name: name[:3] != "obs", default=None)
-        samples = [
-            self._frame(id, 0) for id in {*episodes.first_and_last(episode), episodes.id_at(episode, len(episode) // 2)}
-        ]
+        span = episodes.span_of(episode)
+        samples = [self._frame(id, 0) for id in {span.first, span.last, episodes.id_at(episode, len(episode) // 2)}]
         cost = max(len(json.dumps(texts)) + len(zlib.compress(pixels.tobytes())) for texts, pixels in samples)
         most = min(_MAX_FRAMES, most_bytes // cost, _MAX_PIXELS // max(1, samples[0][1].size))
         self._stride = -(-len(episode) // max(1, most - 1))
@@ -89,7 +88,7 @@ class _Film:
             rows = slice(-done % self._stride, None, self._stride)
             chosen += zip(piece.ids[rows].tolist(), totals[rows].tolist(), strict=True)
             done, total = done + len(totals), float(totals[-1])
-        _, last = episodes.first_and_last(self._episode)
+        last = episodes.span_of(self._episode).last
         return chosen if chosen[-1][0] == last else [*chosen, (last, total)]
 
     def _frame(self, id: int, total: float) -> tuple[list[str], Array]:
