@@ -74,7 +74,7 @@ clean:
 # uv is three times as fast as pip here. Torch still comes through pip, whose settings may point to a small CPU build.
 .venv/.installed: $(INPUTS) requirements/test.txt requirements/no-deps.txt | .venv/bin/pip
 	.venv/bin/$(INSTALL) -c constraints.txt torch uv
-	$(UV_INSTALL) -r requirements/test.txt -e '.[atari,jax,torch]' --reinstall-package stepwell \
+	$(UV_INSTALL) -r requirements/test.txt -e '.[atari,hdf5,jax,lerobot,minari,resize,torch,zarr]' --reinstall-package stepwell \
 		--config-settings-package stepwell:cmake.define.STEPWELL_WERROR=ON
 	$(UV_INSTALL) -r requirements/no-deps.txt --no-deps
 	touch $@

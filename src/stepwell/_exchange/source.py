@@ -1,0 +1,95 @@
+"""What the importer asks of each format's reader."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepwell._errors import StepwellError, UsageError, os_errors
+from stepwell._exchange.naming import Naming
+from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
+from stepwell._tables.copying import Places
+
+
+class Piece(NamedTuple):
+    """Some steps, in the order in which they are to be added."""
+
+    steps: dict[str, Any]  # by field: an array, or a list for a ragged or text field
+    places: Places
+    priorities: Array | None = None
+    labels: list[bytes] | None = None  # JSON at an episode's first step, and empty at the others
+
+
+@dataclasses.dataclass
+class Account:
+    """What the import tells its user. Saying a thing twice says it once."""
+
+    notes: dict[str, None] = dataclasses.field(default_factory=dict)
+    doubts: dict[str, None] = dataclasses.field(default_factory=dict)
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def note(self, sentence: str) -> None:
+        """How the source was read."""
+        self.notes[sentence] = None
+
+    def doubt(self, sentence: str) -> None:
+        """A warning: what the user may have meant otherwise."""
+        self.doubts[sentence] = None
+
+    def leave_out(self, key: str, reason: str) -> None:
+        """`reason` goes on from "which", as in "holds pickled Python objects"."""
+        self.left_out.setdefault(key, reason)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the user asked for, and what the store can give."""
+
+    naming: Naming
+    episodes: str | None
+    ram: int
+    piece_bytes: int  # how much of the source a reader may hold at a time
+    require_room: Callable[[int], None]  # refuses a number of steps that can't fit the disk budget
+    account: Account
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A file or a data set that has been looked over. Its fields have their final names."""
+
+    fields: dict[str, Field]
+    steps: int
+    pieces: Callable[[int], Iterator[Piece]]  # takes the most steps that a piece may have
+    name: str = "replay"
+    capacity: int | None = None
+    alpha: float | None = None
+
+
+@contextlib.contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Words what goes wrong in a reader, which may raise `ValueError` with the bare cause.
+
+    The formats' libraries report a bad file with errors of any class.
+    """
+    try:
+        yield
+    except (StepwellError, Warning):
+        raise
+    except Exception as error:
+        if isinstance(error, PermissionError | FileNotFoundError):
+            with os_errors("read", str(error.filename or path)):
+                raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or "it is cut short"
+        raise UsageError(f"can't import {str(path)!r} as {kind}: {cause.rstrip('.'):.800}.") from error
+
+
+def inside(root: Path, relative: str | Path) -> Path:
+    """The file that a source's metadata names. Neither its name nor a link may lead out of the source."""
+    home, path = root.resolve(), (root / relative).resolve()
+    # In the Hugging Face cache, each file of a snapshot is a link into the repository's `blobs`.
+    is_cached = home.parent.name == "snapshots" and path.parent == home.parent.parent / "blobs"
+    if not path.is_relative_to(home) and not is_cached:
+        raise ValueError(f"{str(relative)!r:.200} leads outside it, to {str(path)!r:.200}. Copy that file into it")
+    return root / relative

@@ -1,0 +1,1 @@
+"""A writer for each format that a table can be exported to."""
