@@ -2,6 +2,7 @@
 PYTHON ?= python3
 OLDEST ?= python3.10
 NEWEST ?= python3.14
+LEROBOT_PYTHON ?= python3.12
 # Compiling every module of these frameworks takes minutes, so only those that get imported are compiled.
 INSTALL := pip install -q --no-compile
 UV_INSTALL := .venv/bin/uv pip install -q --python .venv/bin/python -c constraints.txt
@@ -11,12 +12,12 @@ INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(NATIVE)
 
 # Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
 FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect examples store)
-SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
+SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging tests/with_lerobot,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
 # These never wait on a clock, so they run beside the rest, in the time that those leave idle.
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) stress threads platforms older packages bench clean
+.PHONY: demo test patient lint docs $(SUITES) stress threads platforms older packages bench lerobot bench-lerobot clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -61,6 +62,12 @@ packages: .venv/.installed
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ONLY)
 
+lerobot: .venv-lerobot/.installed
+	OMP_NUM_THREADS=1 .venv-lerobot/bin/pytest -q tests/with_lerobot
+
+bench-lerobot: .venv-lerobot/.installed
+	.venv-lerobot/bin/python -m benchmarks.lerobot_loader
+
 clean:
 	rm -rf .venv .venv-* build
 
@@ -84,6 +91,16 @@ clean:
 	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt -r requirements/bench.txt -e '.[atari]'
 	.venv-bench/bin/$(INSTALL) -c .venv-bench/constraints.txt --no-deps sheeprl
 	touch $@
+
+# LeRobot needs a newer Python and an older PyAV than the other tests run with, so constraints.txt doesn't apply.
+.venv-lerobot/.installed: $(INPUTS) requirements/lerobot.txt | .venv-lerobot/bin/uv
+	.venv-lerobot/bin/uv pip install -q --python .venv-lerobot/bin/python -r requirements/lerobot.txt -e '.[lerobot]' \
+		--reinstall-package stepwell
+	touch $@
+
+.venv-lerobot/bin/uv:
+	$(LEROBOT_PYTHON) -m venv .venv-lerobot
+	.venv-lerobot/bin/$(INSTALL) uv
 
 build/sanitized/.installed: $(INPUTS) | .venv/bin/pip
 	.venv/bin/$(INSTALL) --no-deps --upgrade --target $(@D) -Ccmake.define.STEPWELL_SANITIZE=ON -Cinstall.strip=false .

@@ -46,10 +46,9 @@ def test_interleaved_streams_come_episode_by_episode_under_lerobots_names(store,
     warned, order = export(table, folder, 12.5), [0, 2, 4, 6, 1, 3, 5, 7]
 
     assert steps_shown(frames(folder, "observation.images.top")) == [row["action"] for row in rows(folder)] == order
-    assert rows(folder)[5] == {
-        **{"observation.state": [3, 1], "action": 3, "next.reward": 0.5, "next.done": True, "info.note": "ü3"},
-        **{"timestamp": np.float32(0.08), "frame_index": 1, "episode_index": 1, "index": 5, "task_index": 1},
-    }
+    fields = {"observation.state": [3, 1], "action": 3, "next.reward": 0.5, "next.done": True, "info.note": "ü3"}
+    places = {"timestamp": np.float32(0.08), "frame_index": 1, "episode_index": 1, "index": 5, "task_index": 1}
+    assert rows(folder)[5] == fields | places
     records = [
         (each["tasks"], each["length"], each[f"videos/{TOP}/from_timestamp"]) for each in rows(folder, "meta/episodes")
     ]

@@ -26,7 +26,7 @@ class Tasks:
 
     def labels_of(self, episode: Episode, first_step: Any) -> bytes:
         """`first_step` is what the data's own column `task` has there, if there is one."""
-        if not (tasks := self._of(episode) or ([first_step] if isinstance(first_step, str) else [])):
+        if not (tasks := self._of(episode) or ([first_step] if first_step and isinstance(first_step, str) else [])):
             return b""
         given = {"task": tasks[0], "tasks": tasks} if self._has_several else {"task": tasks[0]}
         return labels.to_text(given, f"the tasks of episode {episode.index}")

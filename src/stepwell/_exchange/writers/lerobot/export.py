@@ -1,9 +1,7 @@
 """Exports a table or a view, and says what LeRobot's format doesn't keep."""
 
 import contextlib
-import errno
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,16 +12,15 @@ from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, fixed_steps, table_of
-from stepwell._errors import AlreadyExists, FieldError, UsageError, os_errors, warn
+from stepwell._errors import FieldError, UsageError, warn
 from stepwell._exchange.exporting import Progress, held_still, steps_at_once
 from stepwell._exchange.writers.lerobot.data_set import DataSet
 from stepwell._exchange.writers.lerobot.features import BOOKKEEPING, Feature, is_task, plan
-from stepwell._os import atomic
-from stepwell._os.syncing import sync_file
+from stepwell._exchange.writers.lerobot.whole_folder import whole_folder
 from stepwell._schema import names
 from stepwell._schema.pictures import picture_axes
 
-_SLOWEST, _FASTEST = 0.01, 10_000
+_SLOWEST = 0.01
 # Past this, a float32 is too coarse for the 0.1 ms within which LeRobot matches a frame.
 _EXACT_SECONDS = 2048
 _STATS_SHARE = 0.3
@@ -31,15 +28,11 @@ _STATS_SHARE = 0.3
 
 def export_lerobot(source: StepsOfTable, folder: Path, fps: float, progress: Progress) -> int:
     """Returns how many steps were written."""
-    if isinstance(fps, bool) or not isinstance(fps, int | float | np.number) or not _SLOWEST <= fps <= _FASTEST:
-        raise UsageError(f"fps: expected the steps a second, from {_SLOWEST} to {_FASTEST:,}, got {fps!r:.60}.")
-    if os.path.lexists(folder):
-        raise AlreadyExists(f"{str(folder)!r} exists already. Remove it, or choose another name.", errno.EEXIST)
-    with os_errors("write", str(folder)), held_still(source, folder.parent) as still, atomic.draft_of(folder) as draft:
-        export = _Export(still, float(fps))
-        draft.mkdir()
+    if not fps >= _SLOWEST:
+        raise UsageError(f"fps: expected the steps a second, at least {_SLOWEST}, got {fps!r:.60}.")
+    with whole_folder(folder) as draft, held_still(source, folder.parent) as still:
+        export = _Export(still, fps)
         steps = export.write(draft, progress)
-        _sync(draft)
         # Where warnings are errors, no folder is left.
         for loss in export.losses:
             warn(f"{handle_of(source).where}: {loss}")
@@ -117,9 +110,3 @@ class _Export:
 
 def _is_stack(feature: Feature) -> bool:
     return feature.kind == "array" and len(feature.field.shape) > 2 and picture_axes(feature.field) is not None
-
-
-def _sync(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            sync_file(file.fileno())

@@ -23,7 +23,7 @@ class Series:
     """Files that are numbered in chunks. A new one begins only between two episodes."""
 
     def __init__(self, folder: Path, template: str, most_mb: int, **names: str) -> None:
-        self._folder, self._template, self._most_bytes, self._names = folder, template, most_mb << 20, names
+        self._folder, self._template, self._most_bytes, self._names = folder, template, most_mb * 2**20, names
         self._number, self._file = 0, contextlib.ExitStack()
 
     @property
