@@ -140,7 +140,7 @@ def test_misuse_is_named(store, table, battle):
         (lambda: env.attach(logp=0.5), "a dict by agent"),
         (lambda: env.attach(agent={}), "already has 'agent'"),
         (lambda: (env.reset(), env.attach(logp={"a": 0}), env.step({"a": 0, "b": 0})), "no value for agent 'b'"),
-        (lambda: stepwell.record(battle.aec_env, table), "parallel_env"),
+        (lambda: stepwell.record(battle, table, autoreset="same_step"), "for a batched env"),
         (lambda: stepwell.record(battle, lambda agent: agent).reset(), "expected a table"),
     ]:
         with pytest.raises(stepwell.StepwellError, match=words):

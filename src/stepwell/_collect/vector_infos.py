@@ -30,25 +30,28 @@ def merge(infos: Mapping[int, Info], count: int) -> Info:
     return merged
 
 
-def of_env(infos: Any, index: int) -> Info:
-    """One env's part. A key without a mask, as native vector envs give, counts for every env."""
-    if isinstance(infos, list | tuple):
-        return dict(infos[index])
+def of_env(infos: Any, index: int, count: int) -> Info:
+    """One env's part. A key without a mask counts for every env, and so does all of a value without `count` rows."""
+    if has_rows(infos):
+        return dict(infos[index] or {})
     own = {}
     for key, column in infos.items():
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
         mask = infos.get(f"_{key}")
-        if is_mask or not (mask is None or mask[index]):
+        if is_mask(key, infos) or not (mask is None or mask[index]):
             continue
         if isinstance(column, Mapping):
-            own[key] = of_env(column, index)
+            own[key] = of_env(column, index, count)
         else:
-            own[key] = column[index] if has_rows(column) else column
+            own[key] = column[index] if has_rows(column) and len(column) == count else column
     return own
 
 
+def is_mask(key: Any, infos: Mapping[Any, Any]) -> bool:
+    return isinstance(key, str) and key.startswith("_") and key[1:] in infos
+
+
 def has_rows(column: Any) -> bool:
-    return isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
+    return isinstance(column, list | tuple) or (getattr(column, "ndim", 0) > 0 and not isinstance(column, Mapping))
 
 
 def _array(key: Any, column: dict[int, Any], count: int) -> Array:

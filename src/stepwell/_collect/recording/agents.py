@@ -1,7 +1,6 @@
 """Records a PettingZoo parallel env: a stream for each life of each agent."""
 
 import itertools
-import numbers
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -52,7 +51,7 @@ class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
 
     def step(self, actions: Mapping[Any, Any]) -> Any:
         if not self._was_reset:
-            raise UsageError("a recorded env needs `reset` before `step`, also if it was reset before it was wrapped.")
+            raise UsageError(steps.NEEDS_RESET)
         acting = {agent: life for agent, life in self._lives.items() if agent in actions}
         taken = {agent: steps.snapshot(actions[agent], life.action_space) for agent, life in acting.items()}
         for name, values in self._attached.items():
@@ -92,7 +91,7 @@ class RecordedParallelEnv(BaseParallelWrapper):  # type: ignore[misc]
             return False
         life.obs = steps.snapshot(observations[agent], life.observation_space) if agent in observations else before
         step = steps.transition(before, action, rewards[agent], life.obs, terminated, truncated)
-        step["agent"] = int(agent) if isinstance(agent, numbers.Integral) else str(agent)
+        step["agent"] = steps.agent_field(agent)
         kept = self._recipe.finish(step | attached, infos.get(agent, {}), f"agent {agent!r}")
         steps.add(life.table, life.stream, kept, terminated or truncated)
         return True

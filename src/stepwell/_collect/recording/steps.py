@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from stepwell._schema.convert import Array, to_array, to_numbers
 Step = dict[str, Any]
 
 RECORDED = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+NEEDS_RESET = "a recorded env needs `reset` before `step`, also if it was reset before it was wrapped."
 
 
 @pickled_as("Recipe")
@@ -26,9 +28,16 @@ class Recipe:
 
     def __init__(self, info: tuple[str, ...], transform: Transform | None, *reserved: str) -> None:
         self._info, self._transform, self._taken = info, transform, {*RECORDED, *reserved}
-        self.is_plain = not info and transform is None
         self.refuse_taken(info)
         self._taken.update(info)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return self._info
+
+    @property
+    def has_transform(self) -> bool:
+        return self._transform is not None
 
     def refuse_taken(self, wanted: Iterable[str]) -> None:
         if clashes := sorted(self._taken.intersection(wanted)):
@@ -59,6 +68,10 @@ def transition(obs: Any, action: Any, reward: Any, next_obs: Any, terminated: An
             strict=True,
         )
     )
+
+
+def agent_field(agent: Any) -> int | str:
+    return int(agent) if isinstance(agent, numbers.Integral) else str(agent)
 
 
 def as_flag(value: Any, name: str) -> bool:
@@ -123,7 +136,3 @@ def _whole_numbers(value: Any) -> Array | None:
         if (array := to_array(value)).dtype.kind in "iu":
             return array
     return None
-
-
-def row(batch: Any, index: int) -> Any:
-    return {key: row(part, index) for key, part in batch.items()} if isinstance(batch, dict) else batch[index]

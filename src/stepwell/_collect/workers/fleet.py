@@ -16,7 +16,7 @@ from stepwell._collect.workers.launch import Launcher
 from stepwell._collect.workers.pool import Pool
 from stepwell._collect.workers.settings import EnvFn, Settings
 from stepwell._collect.workers.supervisor import News, Supervisor
-from stepwell._errors import UsageError
+from stepwell._errors import FieldError, UsageError
 from stepwell._os.cgroups import usable_cores
 from stepwell._os.sizes import show_size
 from stepwell._schema import arguments
@@ -39,6 +39,7 @@ class Fleet:
 
     def __init__(self, env_fns: Sequence[EnvFn], settings: Settings, workers: Any = None, context: Any = None) -> None:
         self.count, self._settings, self._state = settings.count, settings, _State.NEW
+        self._reward_shape: tuple[int, ...] = ()
         self.workers = min(self.count, usable_cores() if workers is None else arguments.whole(workers, "workers", 1))
         self._pool = Pool(Launcher(env_fns, context), self.workers, settings)
         self._finalizer = weakref.finalize(self, _close_collected, self._pool)
@@ -86,8 +87,9 @@ class Fleet:
             raise failures.StillPending(f"step {step:,} isn't done after {timeout:g} s. It is still pending.")
         self._begin()
         news, block = self._supervisor.finish_step(), self._block
+        rewards = self._rewards(news.rewards)
         observations, self._state = self._supervisor.observe(), _State.READY
-        return observations, block.rewards.copy(), block.terminated.copy(), block.truncated.copy(), news
+        return observations, rewards, block.terminated.copy(), block.truncated.copy(), news
 
     def apply(self, calls: Mapping[int, Callable[[Any], Any]], name: str, remember: bool = False) -> dict[int, Any]:
         """Runs each function on its env. With `remember`, the latest of each `name` runs on its replacements too."""
@@ -123,6 +125,19 @@ class Fleet:
             limit = show_size(self._settings.worker_ram or 0)
             raise UsageError(f"worker_ram is {limit}, but a new worker already takes {show_size(full)}. Raise it.")
         return traits[0]
+
+    def _rewards(self, vectors: dict[int, Array]) -> Array:
+        """The first vector fixes their shape, which then also holds in a step that only resets envs."""
+        if not (vectors or self._reward_shape):
+            return self._block.rewards.copy()
+        shape = self._reward_shape = self._reward_shape or vectors[min(vectors)].shape
+        rewards = np.empty((self.count, *shape))
+        rewards.T[...] = self._block.rewards
+        for index, vector in vectors.items():
+            if vector.shape != shape:
+                raise FieldError(f"env {index} gave a reward of shape {vector.shape}, but the first one had {shape}.")
+            rewards[index] = vector
+        return rewards
 
     def _begin(self) -> _State:
         state, self._state = self._state, _State.BROKEN

@@ -25,11 +25,12 @@ from stepwell._collect.workers.memory import Gauge
 from stepwell._collect.workers.notes import BEGAN, ENV, MEMORY, NO_ENV
 from stepwell._collect.workers.settings import Settings
 from stepwell._errors import UsageError
+from stepwell._schema.convert import Array, to_numbers
 
 SHOW_STACK = signal.SIGVTALRM
 STEP = b""  # The common request, and the common reply, need no pickle.
 
-# A reply is a dict. Each of "infos", "finals", "loose" and "results" maps envs to values, and is left out if empty.
+# Each of a reply's "infos", "finals", "loose", "rewards" and "results" maps envs to values, and is left out if empty.
 Reply = dict[str, Any]
 
 
@@ -139,7 +140,11 @@ class Server:
                 rewards[index], terminations[index], truncations[index] = 0, False, False
                 self._observe(index, *env.reset())
                 continue
-            observation, rewards[index], terminated, truncated, info = env.step(action)
+            observation, reward, terminated, truncated, info = env.step(action)
+            try:
+                rewards[index] = reward
+            except (TypeError, ValueError):
+                self._give_rewards(index, to_numbers(reward).astype(np.float64))
             terminations[index], truncations[index] = terminated, truncated
             if terminations[index] or truncations[index]:
                 ended = True
@@ -164,6 +169,13 @@ class Server:
             self._reply.setdefault("loose", {})[index] = pickling.dumps(loose, to_trainer=True)
         if info:
             self._reply.setdefault("infos", {})[index] = self._packer.pack(info, index)
+
+    def _give_rewards(self, index: int, rewards: Array) -> None:
+        """The block has room for one number, so a vector goes in the reply."""
+        if rewards.size == 1:
+            self._block.rewards[index] = rewards.item()
+        else:
+            self._reply.setdefault("rewards", {})[index] = rewards
 
     def _give(self, index: int, result: Any) -> None:
         self._reply.setdefault("results", {})[index] = pickling.dumps(result, to_trainer=True)

@@ -1,5 +1,6 @@
 """The options of a fleet, checked."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -38,12 +39,12 @@ def as_seconds(timeout: Any) -> float | None:
     return None if timeout in (None, float("inf")) else arguments.real(timeout, "timeout", _LONGEST_TIMEOUT)
 
 
-def as_mode(mode: Any) -> AutoresetMode:
+def as_mode(mode: Any, option: str = "autoreset_mode") -> AutoresetMode:
     for known in AutoresetMode:
-        if mode is known or (isinstance(mode, str) and mode.replace("_", "").lower() == known.value.lower()):
+        if mode is known or (isinstance(mode, str) and re.sub("[-_ ]", "", mode).lower() == known.value.lower()):
             return known
     names = [known.value for known in AutoresetMode]
-    raise UsageError(f"autoreset_mode: expected an AutoresetMode or one of {names}, got {mode!r:.60}.")
+    raise UsageError(f"{option}: expected an AutoresetMode or one of {names}, got {mode!r:.60}.")
 
 
 def as_functions(env_fns: Any) -> list[EnvFn]:

@@ -18,6 +18,7 @@ from stepwell._collect.workers.pool import Answers, Failures, Pool
 from stepwell._collect.workers.restarts import Restarts
 from stepwell._collect.workers.serving import STEP
 from stepwell._collect.workers.settings import Settings
+from stepwell._schema.convert import Array
 
 
 @dataclass
@@ -26,10 +27,12 @@ class News:
 
     Attributes:
         finals: In same-step mode, the last observation and `info` of an episode that has ended.
+        rewards: Those that are vectors.
     """
 
     infos: dict[int, Info] = field(default_factory=dict)
     finals: dict[int, tuple[Any, Info]] = field(default_factory=dict)
+    rewards: dict[int, Array] = field(default_factory=dict)
     results: dict[int, bytes] = field(default_factory=dict)
 
 
@@ -104,6 +107,7 @@ class Supervisor:
         self._block.set_outcome(list(resting), truncated=False)
         self._block.set_outcome(cut, truncated=True)
         for index in cut:
+            news.rewards.pop(index, None)
             if self._settings.mode is AutoresetMode.SAME_STEP:
                 news.finals[index] = self._block.observations.saved(index), {RESTARTED: True}
                 news.infos.setdefault(index, {})[RESTARTED] = True
@@ -143,6 +147,7 @@ class Supervisor:
             for index, (observation, info) in reply.get("finals", {}).items():
                 news.finals[index] = pickle.loads(observation), info
             news.infos.update(reply.get("infos", ()))
+            news.rewards.update(reply.get("rewards", ()))
             news.results.update(reply.get("results", ()))
             self._block.observations.loose.update(reply.get("loose", ()))
         if failures:
