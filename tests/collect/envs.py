@@ -83,6 +83,18 @@ class Telling(Counting):
         return *super().step(action)[:4], self.tell(self)
 
 
+class TwoGoals(gymnasium.Wrapper):
+    """Its reward is a vector."""
+
+    def __init__(self, make, spell=np.array):
+        super().__init__(make())
+        self.spell = spell
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, self.spell([reward, -2 * reward]), *rest
+
+
 def strike(how):
     match how:
         case "raise":

@@ -109,3 +109,11 @@ def test_a_first_action_of_whole_numbers_makes_a_float_field(table):
     for action in ([0], [0.5]):
         env.step(action)
     assert table.get([0, 1])["action"].tolist() == [[0], [0.5]]
+
+
+def test_the_step_in_which_gymnasiums_autoreset_only_resets_is_left_out(table):
+    env = stepwell.record(gymnasium.wrappers.Autoreset(Counting(length=2)), table)
+    env.reset()
+    for _ in range(7):
+        env.step(0)
+    assert table.get(table.ids)["obs"][:, 1:].tolist() == [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0]]

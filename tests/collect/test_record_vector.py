@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from collect.envs import MODES, Counting, Echo, Faulty, counting, play
+from collect.envs import MODES, Counting, Echo, Faulty, Telling, TwoGoals, counting, play
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
@@ -25,7 +25,7 @@ def episodes_of(table):
     return [(episode.read(), episode.finished) for episode in table.episodes()]
 
 
-@pytest.mark.parametrize("options", [{}, {"info": "t"}], ids=["batched", "env by env"])
+@pytest.mark.parametrize("options", [{}, {"info": "t"}], ids=["plain", "with info"])
 @pytest.mark.parametrize("kind", ["ours", SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize("mode", MODES)
 def test_every_mode_gives_the_same_transitions(start, table, mode, kind, options):
@@ -159,3 +159,32 @@ def test_infos_as_a_list_and_a_native_vector_env(store):
 def test_an_unknown_autoreset_mode_is_refused(table):
     with pytest.raises(stepwell.StepwellError, match="autoreset_mode"):
         stepwell.record(gymnasium.vector.VectorEnv(), table)
+
+
+@pytest.mark.parametrize(("mode", "spell"), list(zip(MODES, [np.array, list, torch.tensor], strict=True)))
+def test_vector_rewards_cross_from_the_workers_and_are_stored(start, table, mode, spell):
+    envs = start([partial(TwoGoals, make, spell) for make in counting(2, 2, 5)], autoreset_mode=mode)
+    assert {result[1].shape for result in play(stepwell.record(envs, table), 9) if len(result) == 5} == {(3, 2)}
+    steps = table.get(table.ids)
+    assert (steps["reward"] == (steps["next_obs"][:, 2] + steps["action"] / 1024)[:, None] * [1, -2]).all()
+
+
+@pytest.mark.filterwarnings("ignore:restarting env")
+def test_vector_rewards_are_zeros_in_a_step_that_only_resets_or_restarts(start, tmp_path):
+    faulty = partial(Faulty, length=1, how="raise", at=2, once=tmp_path / "once")
+    envs = start([partial(TwoGoals, faulty)], on_failure="restart")
+    envs.reset()
+    assert [envs.step([0])[1].tolist() for _ in range(5)] == [[[1, -2]], [[0, 0]], [[0, 0]], [[0, 0]], [[1, -2]]]
+
+
+def test_rewards_of_two_shapes_are_refused(start):
+    envs = start([partial(TwoGoals, Counting), partial(TwoGoals, Counting, lambda rewards: rewards * 2)])
+    envs.reset()
+    with pytest.raises(stepwell.FieldError, match=r"env 1 gave a reward of shape \(4,\)"):
+        envs.step([0, 0])
+
+
+def test_an_env_id_in_the_single_envs_own_infos_moves_no_row(table):
+    envs = SyncVectorEnv([partial(Telling, lambda _, id=id: {"env_id": id}, 9 - id) for id in (1, 0)])
+    list(play(stepwell.record(envs, table, info="env_id"), 9))
+    assert [episode.read()["env_id"].tolist() for episode in table.episodes()] == [[1] * 8, [0] * 9]

@@ -91,10 +91,10 @@ def read_step(result: Any, space: Any) -> Result:
     if len(ends) == 1:
         timeouts = _timeouts(ends[0], infos)
         ends = [ends[0] & ~timeouts, timeouts]
-    result = Result(steps.snapshot(obs, space), to_array(rewards), ends[0], ends[1], infos)
-    if wrong := rows.misfit(result.obs, len(rewards), "obs"):
+    obs = steps.snapshot(obs, space)
+    if wrong := rows.misfit(obs, len(rewards), "obs"):
         raise FieldError(f"the result of `step`, field {wrong}.")
-    return result
+    return Result(obs, to_array(rewards), ends[0], ends[1], infos)
 
 
 def _flags(values: Any, count: int) -> Array:

@@ -82,7 +82,7 @@ class RecordedVectorEnv(RecordedBatch, gymnasium.vector.VectorWrapper):
         super().__init__(env, recorder)
 
 
-class RecordedSimulator(RecordedBatch, gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordedSimulator(RecordedBatch, gymnasium.Wrapper[Any, Any, Any, Any]):  # type: ignore[misc]
     def __init__(self, env: Any, recorder: Recorder) -> None:
         gymnasium.Wrapper.__init__(self, env)
         super().__init__(env, recorder)
