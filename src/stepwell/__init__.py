@@ -1,5 +1,6 @@
 """A lossless, crash-safe replay store on disk that keeps to fixed budgets of RAM, disk and descriptors."""
 
+import importlib as _importlib
 from typing import TYPE_CHECKING, Any
 
 from stepwell._api.episodes import Episode
@@ -17,6 +18,8 @@ from stepwell._schema.field import Field
 
 if TYPE_CHECKING:
     from stepwell._collect.vector_env import VectorEnv
+    from stepwell._exchange.importing import import_table
+    from stepwell._exchange.targets import export_table
 
 __all__ = [
     "Batch",
@@ -34,6 +37,8 @@ __all__ = [
     "Table",
     "VectorEnv",
     "View",
+    "export_table",
+    "import_table",
     "open",
     "record",
 ]
@@ -43,13 +48,18 @@ for _name in globals().keys() & __all__:
     globals()[_name].__module__ = __name__
 
 
-def __getattr__(name: str) -> Any:
-    """`VectorEnv` needs Gymnasium, which is imported only for those who use it."""
-    if name != "VectorEnv":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from stepwell._collect.vector_env import VectorEnv
+# These take long to import, so only those who use them pay for it.
+_MODULES_OF_LAZY_NAMES = {
+    "VectorEnv": "stepwell._collect.vector_env",
+    "export_table": "stepwell._exchange.targets",
+    "import_table": "stepwell._exchange.importing",
+}
 
-    return VectorEnv
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES_OF_LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_importlib.import_module(_MODULES_OF_LAZY_NAMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import stepwell
-from stepwell._exchange.npz_export import export_npz
 
 STEPS, CAPACITY, STREAMS, FLUSHED = 150, 100, 3, 120
 FIELDS = {"state": stepwell.Field(2, "float16", mutable=True), "points": stepwell.Field((None, 2), "int16")}
@@ -57,6 +56,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with stepwell.open(folder / "closed", disk="10MB", resume=False) as closed:
         fill(closed)
-        export_npz(closed.tables["replay"], folder / "replay.npz", lambda share: None)
+        stepwell.export_table(closed.tables["replay"], folder / "replay.npz")
     fill(killed := stepwell.open(folder / "killed", disk="10MB", resume=False))
     os._exit(0)

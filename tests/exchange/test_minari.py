@@ -77,6 +77,53 @@ def test_minaris_own_dataset_makes_the_round_trip(env_id, data_format, store):
             np.testing.assert_equal(getattr(ours, name), getattr(theirs, name))
 
 
+class Sparse(gym.Env):
+    """As in MiniGrid, its reward is the int 0 until the goal is first reached."""
+
+    action_space = gym.spaces.MultiBinary(2)
+    observation_space = gym.spaces.Dict(
+        pixels=gym.spaces.Box(0, 255, (32, 40, 3), np.uint8),
+        pair=gym.spaces.Tuple((gym.spaces.Discrete(3), gym.spaces.Box(0, 1, (2, 2)))),
+        mission=gym.spaces.Text(9),
+    )
+
+    def __init__(self, zero):
+        self.zero, self.episodes, self.t = zero, 0, 0
+
+    def info(self):
+        return {"v": np.full((2, 1), self.t), "deep": {"t": self.t}, "say": f"é{self.t}"}
+
+    def reset(self, seed=None, options=None):
+        self.observation_space.seed(self.episodes)
+        self.episodes, self.t = self.episodes + 1, 0
+        return self.observation_space.sample(), self.info()
+
+    def step(self, action):
+        self.t += 1
+        reward = 0.9 if self.t == 4 and self.episodes > 1 else self.zero
+        return self.observation_space.sample(), reward, self.t == 4, False, self.info()
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_changing_dtypes_jpegs_and_nested_infos_come_as_minari_reads_them(data_format, store):
+    # Minari itself can't save rewards of two dtypes in Arrow.
+    env = minari.DataCollector(Sparse(0 if data_format == "hdf5" else 0.0), record_infos=True, data_format=data_format)
+    play(env, 10)
+    dataset = env.create_dataset("sparse-v0")
+    episodes = stepwell.import_table("minari:sparse-v0", store).episodes()
+    assert [(len(episode), episode.finished) for episode in episodes] == [(4, True), (4, True), (2, True)]
+    for episode in episodes:
+        ours, theirs, t = episode.read(), dataset[episode.id], np.arange(len(episode))
+        assert bits(ours["next_obs/pixels"]) == bits(theirs.observations["pixels"][1:])
+        assert bits(ours["obs/pair/1"]) == bits(theirs.observations["pair"][1][:-1])
+        assert ours["obs/mission"] == theirs.observations["mission"][:-1]
+        assert (ours["reward"].tolist(), bits(ours["action"])) == (theirs.rewards.tolist(), bits(theirs.actions))
+        assert (ours["next_info/deep/t"].tolist(), ours["info/say"]) == ((t + 1).tolist(), [f"é{n}" for n in t])
+        assert ours["info/v"].tolist() == [[[n], [n]] for n in t]
+    chosen = from_minari(minari.MinariDataset(dataset.storage, np.array([1])), store, "one")
+    assert by_episode(chosen) == by_episode(store.tables["replay"])[1:2]
+
+
 def step(**more):
     return {"obs": 0, "next_obs": 1, "action": 0, "reward": 0, "terminated": True, "truncated": False} | more
 

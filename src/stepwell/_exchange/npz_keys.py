@@ -1,4 +1,4 @@
-"""The keys of an `.npz` file: ours, and D4RL's."""
+"""The keys of an `.npz` file that we write."""
 
 import re
 
@@ -8,24 +8,9 @@ OURS = "_stepwell/"
 TABLE, PRIORITY, LENGTHS = OURS + "table", OURS + "priority", OURS + "lengths/"
 LABELS, LABEL_LENGTHS = OURS + "labels", OURS + "label_lengths"
 
-_PLURALS = {
-    "observations": "obs",
-    "next_observations": "next_obs",
-    "actions": "action",
-    "rewards": "reward",
-    "terminals": "terminated",
-    "terminations": "terminated",
-    "timeouts": "truncated",
-    "truncations": "truncated",
-}
 # What would lead `unzip` out of its folder, what a zip can't hold, and what would pass for a key of ours.
 _UNSAFE = re.compile(r"(?<![^/])\.(?=\.?(/|$))|[\x00-\x1f%\\:\ud800-\udfff]|^_(?=stepwell(/|$))")
 
 
 def key_of(field: str) -> str:
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", field)
-
-
-def field_of(foreign_key: str) -> str:
-    top, slash, rest = foreign_key.partition("/")
-    return _PLURALS.get(top, top) + slash + rest

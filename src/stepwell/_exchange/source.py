@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from stepwell._errors import StepwellError, UsageError, os_errors
 from stepwell._exchange.naming import Naming
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 from stepwell._tables.copying import Places
+
+USUAL_NAME = "replay"
+_MAX_JSON_BYTES = 256 << 20
 
 
 class Piece(NamedTuple):
@@ -42,6 +46,11 @@ class Account:
         """`reason` goes on from "which", as in "holds pickled Python objects"."""
         self.left_out.setdefault(key, reason)
 
+    def take_from(self, other: "Account") -> None:
+        self.notes |= other.notes
+        self.doubts |= other.doubts
+        self.left_out |= other.left_out
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -62,13 +71,15 @@ class Source:
     fields: dict[str, Field]
     steps: int
     pieces: Callable[[int], Iterator[Piece]]  # takes the most steps that a piece may have
-    name: str = "replay"
+    name: str = USUAL_NAME
     capacity: int | None = None
     alpha: float | None = None
+    ragged_bytes: int = 0  # about what the ragged and text fields take in a step
+    has_own_episodes: bool = True  # whether its format leaves no choice of where they end
 
 
 @contextlib.contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, title: str | None = None) -> Iterator[None]:
     """Words what goes wrong in a reader, which may raise `ValueError` with the bare cause.
 
     The formats' libraries report a bad file with errors of any class.
@@ -82,7 +93,16 @@ def reading(path: Path, kind: str) -> Iterator[None]:
             with os_errors("read", str(error.filename or path)):
                 raise
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or "it is cut short"
-        raise UsageError(f"can't import {str(path)!r} as {kind}: {cause.rstrip('.'):.800}.") from error
+        raise UsageError(f"can't import {title or f'{str(path)!r} as {kind}'}: {cause.rstrip('.'):.900}.") from error
+
+
+def read_json(file: IO[bytes], name: str) -> dict[str, Any]:
+    if len(text := file.read(_MAX_JSON_BYTES + 1)) > _MAX_JSON_BYTES:
+        raise ValueError(f"{name!r} is past the limit of {_MAX_JSON_BYTES >> 20} MiB")
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{name!r} isn't a JSON object: {error}") from None
 
 
 def inside(root: Path, relative: str | Path) -> Path:

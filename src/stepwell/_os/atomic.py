@@ -34,7 +34,7 @@ def whole_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
     """A file whose bytes are durable before it has its name."""
     if not replace and os.path.lexists(path):
         raise AlreadyExists(f"{str(path)!r} exists already. Remove it, or choose another name.", errno.EEXIST)
-    with os_errors("write", str(path)), draft_of(path) as draft, draft.open("xb") as file:
+    with os_errors("write", str(path)), draft_of(path) as draft, draft.open("x+b") as file:
         yield file
         file.flush()
         sync_file(file.fileno())

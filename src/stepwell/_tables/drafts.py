@@ -73,14 +73,20 @@ def new_table(
     store: StoreHandle, prefix: str, name: str, capacity: int | None, declared: schema.Fields, alpha: float | None
 ) -> Iterator[TableHandle]:
     """A draft that takes its name at the end of the block. What a kill leaves of one, the next removes."""
-    store.require_writable()
-    with store.locked:
-        refuse_taken(store, name)
-        sweep(store)
+    make_way(store, name)
     with unfinished(store, prefix, capacity, declared, alpha) as draft:
         draft.call_it(name)
         yield draft
         publish(draft, name)
+
+
+def make_way(store: StoreHandle, name: str | None) -> None:
+    """Refuses the name of a new table if it is taken, and frees the space of the drafts that kills have left."""
+    store.require_writable()
+    with store.locked:
+        if name is not None:
+            refuse_taken(store, name)
+        sweep(store)
 
 
 def dropping(draft: TableHandle) -> Finally:

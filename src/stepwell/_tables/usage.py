@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepwell._engine.layout import Tape
+from stepwell._engine.layout import ROW_HEADER, Tape
 from stepwell._engine.open_table import OpenTable
 from stepwell._pickles import pickled_as
 from stepwell._read import subsets
@@ -11,6 +11,8 @@ from stepwell._read.request import ALL_STEPS
 from stepwell._tables import episodes
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
+
+LEAST_ROW_BYTES = ROW_HEADER
 
 
 @pickled_as("Usage")
@@ -37,6 +39,7 @@ class Space(NamedTuple):
     on_blobs: list[str]  # the fields that share the blob tape, without their successors
     blob_bytes: int
     pairs: dict[str, str]  # each X whose next_X can have the same bytes
+    row_bytes: int  # what each step takes besides its blobs, at the least
 
 
 def of_store(store: StoreHandle) -> StoreUsage:
@@ -63,7 +66,8 @@ def space_of(handle: TableHandle) -> Space:
     with handle.store.locked:
         table = handle._open()
         layout, blob_bytes = table.layout, table.head().blob - table.entry.tape(Tape.BLOBS).start
-    return Space({name: layout.fixed_cost(name) for name in layout.fields}, layout.on_blobs, blob_bytes, layout.pairs)
+    fixed = {name: layout.fixed_cost(name) for name in layout.fields}
+    return Space(fixed, layout.on_blobs, blob_bytes, layout.pairs, layout.width)
 
 
 def steps_at_once(handle: TableHandle) -> int:

@@ -16,34 +16,23 @@ from minari.data_collector import EpisodeBuffer
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.table import Table
-from stepwell._api.view import StepsOfTable, View, fixed_steps, require_table_or_view, table_of
+from stepwell._api.view import StepsOfTable, View, fixed_steps, table_of
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
-from stepwell._exchange import exporting
-from stepwell._schema import bfloat16, names, schema
+from stepwell._exchange import exporting, minari_ids
+from stepwell._exchange.notes import NOTES, PRIORITY, of_table
+from stepwell._exchange.writers import minari_spaces
+from stepwell._exchange.writers.minari_spaces import PER_STEP, is_under
+from stepwell._schema import bfloat16, names
 from stepwell._schema.field import Field, is_ragged
-from stepwell.integrations.minari import _form
-from stepwell.integrations.minari._form import NOTES, PER_STEP, PRIORITY, is_under
-
-
-def to_minari(table: Table | View, dataset_id: str, **options: Any) -> minari.MinariDataset:
-    """Writes the episodes of a table or a view as a new local dataset, and returns it.
-
-    Args:
-        dataset_id: Such as "pong/random-v0".
-        options: For `minari.create_dataset_from_buffers`, such as `env`, `action_space` or `author`.
-            Without an env or a space, each field gets the widest `Box` of its dtype.
-    """
-    return export_minari(require_table_or_view(table, "table"), dataset_id, options, lambda share: None)
 
 
 def export_minari(table: StepsOfTable, dataset_id: str, options: dict[str, Any], progress: exporting.Progress) -> Any:
-    folder = _form.folder_of(dataset_id)
+    folder = minari_ids.folder_of(dataset_id)
     if refused := options.keys() & {"buffer", "data_format", "jpeg_encoding"}:
         raise UsageError(f"to_minari takes no {names.some(refused)}: it writes lossless HDF5.")
     if folder.exists():
         raise AlreadyExists(f"Minari has a dataset {dataset_id!r} already, at {str(folder)!r}.", errno.EEXIST)
-    with os_errors("write", str(folder)), exporting.held_still(table, _form.folder_of("any-v0").parent) as still:
+    with os_errors("write", str(folder)), exporting.held_still(table, minari_ids.folder_of("any-v0").parent) as still:
         export = _Export(still, options, progress)
         try:
             return export.write(dataset_id)
@@ -72,9 +61,7 @@ class _Export:
             warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
             buffers: Any = self._buffers()
             dataset = minari.create_dataset_from_buffers(dataset_id, buffers, jpeg_encoding=False, **self._options)
-        table, fields = self._table, json.loads(schema.to_text(self._fields))
-        facts = {"version": _form.VERSION, "capacity": table.capacity, "alpha": table.alpha, "fields": fields}
-        dataset.storage.update_metadata({NOTES: facts})
+        dataset.storage.update_metadata({NOTES: of_table(self._table)})
         dataset.storage.update_episode_metadata(self._notes.values(), self._notes)
         return dataset
 
@@ -99,8 +86,11 @@ class _Export:
 
     def _spaces(self, env: Any) -> dict[str, Any]:
         if env is None:
-            tree = _form.nest(self._fields)
-            return {"observation_space": _form.space_of(tree["obs"]), "action_space": _form.space_of(tree["action"])}
+            tree = minari_spaces.nest(self._fields)
+            return {
+                "observation_space": minari_spaces.space_of(tree["obs"]),
+                "action_space": minari_spaces.space_of(tree["action"]),
+            }
         env = env if isinstance(env, gymnasium.Env) else gymnasium.make(env)
         return {"observation_space": env.observation_space, "action_space": env.action_space}
 
@@ -143,7 +133,9 @@ class _Export:
     def _buffer(self, columns: dict[str, Any]) -> EpisodeBuffer:
         rest = dict(columns)
         longer = {name: _joined(rest.pop(name)[:1], rest.pop(f"next_{name}")) for name in self._pairs}
-        tree = _form.nest(longer | {name: rest.pop(name) for name in columns if name.partition("/")[0] in PER_STEP})
+        tree = minari_spaces.nest(
+            longer | {name: rest.pop(name) for name in columns if name.partition("/")[0] in PER_STEP}
+        )
         others = {
             name: _joined([""] if isinstance(column, list) else np.zeros_like(column[:1]), column)
             for name, column in rest.items()
@@ -153,12 +145,12 @@ class _Export:
         if twice := infos.keys() & others.keys():
             raise FieldError(f"Minari's infos would hold {names.some(twice)} twice. An .npz holds any table.")
         return EpisodeBuffer(
-            observations=_form.arrange(tree["obs"], self._options["observation_space"], "obs"),
-            actions=_form.arrange(tree["action"], self._options["action_space"], "action"),
+            observations=minari_spaces.arrange(tree["obs"], self._options["observation_space"], "obs"),
+            actions=minari_spaces.arrange(tree["action"], self._options["action_space"], "action"),
             rewards=tree["reward"],
             terminations=tree["terminated"],
             truncations=tree["truncated"],
-            infos=_form.nest(infos | others),
+            infos=minari_spaces.nest(infos | others),
         )
 
 

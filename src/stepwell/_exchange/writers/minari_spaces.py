@@ -5,30 +5,15 @@ and `next_info/X` are its info X. Any other field goes among the infos too, afte
 """
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from minari.dataset.minari_dataset import parse_dataset_id
-from minari.storage.datasets_root_dir import get_dataset_path
 
-from stepwell._errors import FieldError, UsageError
+from stepwell._errors import FieldError
 from stepwell._schema.field import MAX_STEP_BYTES, Field
 
-# The key of our notes, in a dataset's metadata and in an episode's.
-NOTES = "stepwell"
-VERSION = 1
-PRIORITY = "_stepwell_priority"
-PER_STEP = {"action": "actions", "reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
-
-
-def folder_of(dataset_id: str) -> Path:
-    try:
-        parse_dataset_id(dataset_id)
-    except (ValueError, TypeError):
-        raise UsageError(f"expected a Minari id such as 'pong/random-v0', got {dataset_id!r:.80}.") from None
-    return Path(get_dataset_path(dataset_id))
+PER_STEP = ("action", "reward", "terminated", "truncated")
 
 
 def is_under(name: str, top: str) -> bool:
@@ -44,14 +29,6 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
             branch = branch.setdefault(part, {})
         branch[leaf] = value
     return tree
-
-
-def leaves(value: Any, name: str) -> dict[str, Any]:
-    """By flat name. A tuple's parts are numbered, as `record` numbers them."""
-    if not isinstance(value, dict | tuple):
-        return {name: value}
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    return {flat: leaf for key, part in parts for flat, leaf in leaves(part, f"{name}/{key}").items()}
 
 
 def space_of(tree: Field | dict[str, Any]) -> spaces.Space[Any]:

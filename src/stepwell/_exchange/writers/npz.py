@@ -12,7 +12,8 @@ import numpy as np
 
 from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, View, fixed_steps, table_of
-from stepwell._exchange import exporting, npy, npz_keys
+from stepwell._exchange import exporting, npz_keys
+from stepwell._exchange.arrays import npy
 from stepwell._os import atomic
 from stepwell._schema import convert, schema
 from stepwell._schema.field import is_ragged, is_text

@@ -1,0 +1,86 @@
+"""Tells what an export's target is, and hands the table to its writer."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from stepwell._api.table import Table
+from stepwell._api.view import StepsOfTable, View, require_table_or_view
+from stepwell._errors import UsageError
+from stepwell._exchange import minari_ids
+from stepwell._exchange.exporting import Progress
+from stepwell._exchange.extras import needing
+from stepwell._exchange.writers.npz import export_npz
+from stepwell._schema import arguments
+
+_LEROBOT, _NPZ, _HDF5 = "lerobot:", ".npz", ".hdf5"
+_SUFFIXES = {".npz": _NPZ, ".hdf5": _HDF5, ".h5": _HDF5}
+_MAX_FPS = 1000
+
+
+def export_table(
+    source: Table | View, target: str | os.PathLike[str], *, env: Any = None, fps: float | None = None
+) -> None:
+    """Writes a table or a view in another format. The target appears whole or not at all.
+
+    Args:
+        target: A new `.npz` file, a new `.hdf5` file in robomimic's layout, "minari:ID" or "lerobot:FOLDER".
+        env: A Gymnasium env or its id. It gives a Minari dataset its spaces, and an HDF5 file its `env_args`.
+        fps: Steps a second, which LeRobot needs.
+
+    Raises:
+        ValueError: The target has no place for one of the fields.
+        FileExistsError: The target exists. Nothing is overwritten.
+
+    Example:
+        >>> import numpy, stepwell, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder, stepwell.open() as store:
+        ...     ids = store.table("demos").extend({"obs": [5, 6, 7]})
+        ...     stepwell.export_table(store.tables["demos"], f"{folder}/demos.npz")
+        ...     numpy.load(f"{folder}/demos.npz")["obs"]
+        array([5, 6, 7])
+    """
+    Target(target, env, fps).write(require_table_or_view(source, "source"), lambda share: None)
+
+
+class Target:
+    def __init__(self, target: Any, env: Any, fps: Any) -> None:
+        text = os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
+        prefix = next((prefix for prefix in (minari_ids.PREFIX, _LEROBOT) if text.startswith(prefix)), "")
+        self._kind, self._name = prefix or _SUFFIXES.get(Path(text).suffix.lower()), text.removeprefix(prefix)
+        if not self._kind or not self._name:
+            raise UsageError(
+                "expected a file such as pong.npz or pong.hdf5, or a data set such as minari:pong/random-v0 or "
+                f"lerobot:FOLDER, got {target!r:.200}."
+            )
+        if env is not None and self._kind not in (minari_ids.PREFIX, _HDF5):
+            raise UsageError("--env is for a Minari dataset or an HDF5 file. Other targets have no place for it.")
+        if (fps is None) == (self._kind == _LEROBOT):
+            raise UsageError("LeRobot, and no other target, needs --fps: the steps a second, such as 30.")
+        self.env, self._fps = env, None if fps is None else arguments.real(fps, "fps", _MAX_FPS)
+        if self._fps == 0:
+            raise UsageError("fps: expected the steps a second, such as 30, got 0.")
+
+    @property
+    def is_minari(self) -> bool:
+        return self._kind == minari_ids.PREFIX
+
+    def write(self, source: StepsOfTable, progress: Progress) -> int:
+        """Returns the number of steps."""
+        if self.is_minari:
+            with needing("minari"):
+                from stepwell._exchange.writers.minari import export_minari
+
+                options = {} if self.env is None else {"env": self.env}
+                return int(export_minari(source, self._name, options, progress).total_steps)
+        path = Path(self._name).expanduser()
+        if self._fps:
+            with needing("lerobot"):
+                from stepwell._exchange.writers.lerobot import export_lerobot
+
+                return export_lerobot(source, path, self._fps, progress)
+        if self._kind == _HDF5:
+            with needing("hdf5"):
+                from stepwell._exchange.writers.hdf5 import export_hdf5
+            return export_hdf5(source, path, self.env, progress)
+        return export_npz(source, path, progress)
