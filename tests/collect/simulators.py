@@ -95,7 +95,7 @@ class ManiSkillVector(gymnasium.vector.VectorEnv):
 
     def __init__(self, count, auto_reset=True):
         self._env, self.auto_reset, self.ignore_terminations = ManiSkill(count), auto_reset, False
-        self.num_envs, self.world = count, self._env.world
+        self.num_envs, self.world, self.metadata = count, self._env.world, {"autoreset_mode": "SameStep"}
         for name in ("single_observation_space", "single_action_space", "observation_space", "action_space"):
             setattr(self, name, getattr(self._env, name))
 

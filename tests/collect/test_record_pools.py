@@ -150,6 +150,15 @@ def test_what_a_pool_would_mix_up_is_refused(table, make_pool):
             call()
 
 
+def test_a_pool_that_was_reset_before_it_was_wrapped_stores_no_reset_as_a_step(table, make_pool):
+    pool = make_pool("CartPole-v1", 4, batch_size=2)
+    pool.reset()
+    envs = stepwell.record(pool, table)
+    with pytest.raises(stepwell.StepwellError, match="Wrap a pool before its first `reset`"):
+        play(envs, 5, envs.step)
+    assert (len(envs), len(table)) == (4, 0)
+
+
 def breakout(count, lives, **options):
     return AtariVectorEnv("breakout", count, num_threads=1, frameskip=12, noop_max=3, **{lives: True}, **options)
 

@@ -151,6 +151,9 @@ def test_a_batch_of_one_with_plain_spaces_needs_autoreset(table):
     sim.world.log.clear()
     run(stepwell.record(sim, table, autoreset=AutoresetMode.DISABLED), 1, steps=2)
     assert stored(table) == sim.world.log
+    sim.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
+    run(stepwell.record(sim, table), 1, steps=2)
+    assert stored(table) == sim.world.log
 
 
 def test_a_mode_that_nothing_shows_is_never_guessed(table):

@@ -70,6 +70,8 @@ def _without_ids(actions: Mapping[str, Any]) -> Any:
 
 def _with_axis(action: Any, space: Any) -> Any:
     """With one env, ManiSkill takes an action that has no axis for the envs."""
+    if space is None:
+        return action
     if isinstance(space, spaces.Dict) and isinstance(action, dict):
         return {key: _with_axis(part, space.spaces.get(key)) for key, part in action.items()}
     is_numbers = isinstance(action, np.ndarray | np.generic | int | float)

@@ -76,8 +76,8 @@ def as_ids(value: Any, count: int, name: str) -> Array:
 
 def read_reset(result: Any) -> tuple[Any, Any]:
     """Under the older API it returns the observations alone."""
-    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | list):
-        return result[0], result[1]
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | list | tuple | None):
+        return result[0], {} if result[1] is None else result[1]
     return result, {}
 
 
@@ -85,6 +85,7 @@ def read_step(result: Any, space: Any) -> Result:
     if not isinstance(result, tuple | list) or len(result) not in (4, 5):
         raise UsageError(f"expected `step` to return (obs, reward, terminated, truncated, info), got {result!r:.60}.")
     obs, rewards, *flags, infos = result
+    infos = {} if infos is None else infos
     if not vector_infos.has_rows(rewards):
         raise FieldError(f"the env has `num_envs`, so expected a reward for each env, got {rewards!r:.60}.")
     ends = [_flags(flag, len(rewards)) for flag in flags]

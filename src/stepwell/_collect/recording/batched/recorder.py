@@ -80,8 +80,9 @@ class Recorder:
         with self.watching():
             result = calls.read_step(returned, self._space)
             ids = self._order.of_result(result.infos, len(result.reward))
-            only_reset, replaced = self._resets.in_step(ids, result.terminated | result.truncated, result.infos)
-            real = self._known[ids] & self._order.busy[ids] & ~only_reset
+            acted, ended = self._known[ids] & self._order.busy[ids], result.terminated | result.truncated
+            only_reset, replaced = self._resets.in_step(ids, acted, ended, result.infos)
+            real = acted & ~only_reset
             before = self._obs if ids is self._order.everyone or not real.any() else rows.some(self._obs, ids)
             self._observe(ids, result.obs, result.infos)
             self._known[ids], self._order.busy[ids] = True, False
@@ -100,7 +101,8 @@ class Recorder:
             lost = _restarted(result.infos, len(ids))
             if (replaced := replaced & real & ~lost).any():
                 lost |= self._finals.restore(batch, result.infos, replaced)
-            self._cut(ids[lost])
+            if lost.any():
+                self._cut(ids[lost])
             self._writer.add(batch, ids, real & ~lost, infos.StepInfos(result.infos, replaced, self._reset_keys))
         except BaseException:
             self.cut_all()

@@ -18,6 +18,7 @@ class Resets:
         self._due = np.zeros(count, bool)
         # For ale-py, the frame at which each env's game began.
         self._began = np.zeros(count, np.int64) if layers.has_from(env, "ale_py") else None
+        self._is_envpool = layers.has_from(env, "envpool")
         core = layers.wrappers_of(env)[-1]
         # Without shared memory, `reset` doesn't call off this env's pending autoreset.
         self._stays_due = isinstance(core, AsyncVectorEnv) and not core.shared_memory
@@ -26,15 +27,22 @@ class Resets:
         self._due[chosen] &= self._stays_due
         self._new_games(ids, infos)
 
-    def in_step(self, ids: Array, ended: Array, infos: Any) -> tuple[Array, Array]:
+    def in_step(self, ids: Array, acted: Array, ended: Array, infos: Any) -> tuple[Array, Array]:
         """The rows that are only a reset, and those that are an episode's last step with the next one's `obs`."""
         if self._mode is not AutoresetMode.SAME_STEP and ended.any():
             self._check_mode(ids[ended], infos)
         only_reset, replaced = self._due[ids], ended & (self._mode is AutoresetMode.SAME_STEP)
         self._due[ids] = ended & (self._mode is AutoresetMode.NEXT_STEP)
-        if (new := self._new_games(ids, infos)) is None:
-            return only_reset, replaced
-        return only_reset & new, replaced & new
+        if (new := self._new_games(ids, infos)) is not None:
+            only_reset, replaced = only_reset & new, replaced & new
+        elif self._is_envpool and (elapsed := calls.column_of(infos, "elapsed_step")) is not None:
+            new = elapsed == 0
+        if new is not None and (unasked := ids[new & acted & ~only_reset & ~replaced]).size:
+            raise UsageError(
+                f"env {unasked[0]} answered an action with a reset that wasn't made through `record`. "
+                "Wrap a pool before its first `reset`, and reset it only through the wrapper."
+            )
+        return only_reset, replaced
 
     def _check_mode(self, ended: Array, infos: Any) -> None:
         """Only an env that resets in the same step gives a final observation, or has set an ended length to 0."""

@@ -12,8 +12,14 @@ from stepwell._schema.convert import Array
 def columns(batch: Any, name: str = "") -> dict[str, Any]:
     if not isinstance(batch, dict):
         return {name: batch}
-    parts = (columns(part, f"{name}/{key}" if name else str(key)) for key, part in batch.items())
-    return {path: column for part in parts for path, column in part.items()}
+    found: dict[str, Any] = {}
+    for key, part in batch.items():
+        found |= columns(part, f"{name}/{key}" if name else str(key))
+    return found
+
+
+def are_arrays(batch: Any) -> bool:
+    return all(map(are_arrays, batch.values())) if isinstance(batch, dict) else isinstance(batch, np.ndarray)
 
 
 def misfit(batch: Any, count: int, name: str = "") -> str | None:

@@ -27,7 +27,8 @@ def is_batched(env: Any, autoreset: Any) -> bool:
         single = layers.attribute(env, "single_observation_space")
         if single is not None and single != space:
             return True
-    return autoreset is not None or bool(getattr(env, "is_vector_env", False))
+    keeps_space = space == getattr(layers.wrappers_of(env)[-1], "observation_space", None)
+    return autoreset is not None or bool(keeps_space and (layers.attribute(env, "is_vector_env") or _stated_mode(env)))
 
 
 def count_of(env: Any) -> int:
@@ -43,7 +44,7 @@ def count_of(env: Any) -> int:
 
 def mode_of(env: Any, autoreset: Any) -> AutoresetMode | None:
     """None if it is left to the first episode's end to show."""
-    known = _stated_mode(env) or _library_mode(env)
+    known = _maniskills_mode(env) or _stated_mode(env) or _library_mode(env)
     if autoreset is None:
         # Simulators in the style of Isaac Lab have these. They reset in the same step as a rule, which is checked then.
         if known is None and all(layers.attribute(env, name) is None for name in ("is_vector_env", EPISODE_LENGTHS)):
@@ -75,19 +76,25 @@ def _stated_mode(env: Any) -> AutoresetMode | None:
     """The attribute comes first, because vector envs write their mode into metadata that other envs share."""
     core, metadata = layers.wrappers_of(env)[-1], getattr(env, "metadata", None)
     own = getattr(core, "autoreset_mode", None) if metadata is getattr(core, "metadata", None) else None
-    # ale-py writes its mode into the one that every vector env inherits.
-    is_anothers = metadata is VectorEnv.metadata and "ale_py" in sys.modules
+    # ale-py writes into the one that all vector envs inherit, and Gymnasium before 1.4 into that of single envs.
+    is_anothers = (metadata is VectorEnv.metadata and "ale_py" in sys.modules) or (
+        metadata is gymnasium.Env.metadata and not isinstance(core, VectorEnv)
+    )
     stated = own or (None if is_anothers or not metadata else metadata.get("autoreset_mode"))
     return None if stated is None else as_mode(stated, f"the autoreset_mode of {_name(env)}")
 
 
 def _library_mode(env: Any) -> AutoresetMode | None:
-    *wrappers, core = layers.wrappers_of(env)
-    if layers.is_from(core, "envpool"):
-        return AutoresetMode.NEXT_STEP
+    core = layers.wrappers_of(env)[-1]
     if layers.is_from(core, "supersuit", "stable_baselines3", "isaaclab", "omni.isaac", "brax"):
         return AutoresetMode.SAME_STEP
-    if hasattr(core, "auto_reset") and hasattr(core, "ignore_terminations"):  # ManiSkill's vector env.
+    return AutoresetMode.NEXT_STEP if layers.is_from(core, "envpool") else None
+
+
+def _maniskills_mode(env: Any) -> AutoresetMode | None:
+    """Its metadata says same-step whatever `auto_reset` is."""
+    *wrappers, core = layers.wrappers_of(env)
+    if hasattr(core, "auto_reset") and hasattr(core, "ignore_terminations"):
         return AutoresetMode.SAME_STEP if core.auto_reset else AutoresetMode.DISABLED
     # Its plain env never resets by itself, but a wrapper from elsewhere may do it.
     own_wrappers = all(type(layer).__module__.startswith(("gymnasium.", "mani_skill.")) for layer in wrappers)

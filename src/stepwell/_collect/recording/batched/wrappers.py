@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 
 from stepwell._collect.recording import layers
+from stepwell._collect.recording.batched import traits
 from stepwell._collect.recording.batched.recorder import Recorder
 from stepwell._errors import UsageError
 
@@ -44,6 +45,9 @@ class RecordedBatch:
         self._recorder.cut_all()
         if hasattr(self.env, "close"):
             self.env.close(**kwargs)
+
+    def __len__(self) -> int:
+        return traits.count_of(self.env)
 
     def __enter__(self) -> Any:
         return self

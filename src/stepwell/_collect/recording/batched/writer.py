@@ -21,8 +21,7 @@ class Writer:
         """Row i is from env `ids[i]`, and only the `real` ones are stored."""
         if not real.any():
             return
-        are_arrays = all(isinstance(column, np.ndarray) for column in rows.columns(batch).values())
-        in_one_call = are_arrays and not self._recipe.has_transform
+        in_one_call = rows.are_arrays(batch) and not self._recipe.has_transform
         if not in_one_call or (columns := infos.columns(self._recipe.info_keys, real)) is None:
             return self._add_each(batch, ids, real, infos)
         field = self._table.fields.get("reward")
