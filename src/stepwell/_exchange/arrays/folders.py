@@ -9,8 +9,8 @@ ZARR_ARRAY, ZARR_GROUP, ZARR_NODE = ".zarray", ".zgroup", "zarr.json"
 
 
 def natural_order(name: object) -> list[tuple[str, int]]:
-    """A key that sorts "demo_2" before "demo_10"."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,64})", str(name))]
+    """A key that sorts "demo_2" before "demo_10". The digits of a UUID are no number."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"((?:[0-9a-f]{32}|\D)*)(\d{0,64})", str(name))]
 
 
 def files_in(folder: Path, suffixes: Iterable[str], pattern: str) -> list[Path]:
