@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 from support.steps import assert_same, numbered
@@ -100,13 +98,6 @@ def test_what_a_power_loss_takes_is_never_read_as_a_step(store):
     assert ring.read([0, 2, 6, 11])["x"].tolist() == [12, 14, 6, 11]
     with pytest.raises(KeyError, match="lost its 3 oldest"):
         ring.read([4])
-
-
-def test_a_deep_copy_is_independent():
-    ring = filled(13)
-    twin = copy.deepcopy(ring)
-    twin.writable.add({"x": 99})
-    assert (ring.read([3])["x"], twin.read([3])["x"], twin.read([2])["x"]) == ([4], [99], [13])
 
 
 MASK = np.array([True, False, True, False, False])

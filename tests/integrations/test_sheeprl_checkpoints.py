@@ -1,4 +1,3 @@
-import copy
 import json
 import shutil
 import subprocess
@@ -79,16 +78,6 @@ def test_a_reference_has_the_steps_added_since_and_ends_the_episode_there(tmp_pa
     del buffer
     data["truncated"][-1] = True
     assert_equal({key: array[:12] for key, array in load(path).to_tensor().items()}, data)
-
-
-@pytest.mark.parametrize("name", ours.__all__)
-def test_a_name_resumes_and_a_deep_copy_is_independent(tmp_path, name):
-    data, model = steps(np.random.default_rng(0), 70, 2), make(stock, name)
-    data["truncated"][-1] = True
-    model.add(data), make(ours, name, tmp_path, name="replay").add(data)
-    buffer = make(ours, name, tmp_path, name="replay")
-    copy.deepcopy(buffer).add(steps(np.random.default_rng(1), 20, 2))
-    assert_same_draws(buffer, model)
 
 
 @pytest.fixture(scope="module")

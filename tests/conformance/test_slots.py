@@ -1,4 +1,4 @@
-"""Hypothesis drives each drop-in beside the plain model of a table, comparing values and episodes."""
+"""Hypothesis drives each drop-in that is one ring of rows beside a plain model, comparing values and episodes."""
 
 import collections
 import contextlib
@@ -9,14 +9,26 @@ import tempfile
 
 import numpy as np
 import pytest
+from conformance.driver import frames
+from conformance.drivers import cpprb, sb3, sheeprl, torchrl
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
-from integrations.drivers import DRIVERS, ROWS, frames
 from model.plain import PlainTable
 from support.machines import seeded
 
 import stepwell
 
+ROWS = 8
+DRIVERS = {
+    name: framework.DRIVERS[name]
+    for framework, name in [
+        (sb3, "sb3"),
+        (cpprb, "cpprb-prioritized"),
+        (sheeprl, "sheeprl"),
+        (sheeprl, "sheeprl-independent"),
+        (torchrl, "torchrl"),
+    ]
+}
 SOMETIMES = st.sampled_from([False, False, True])
 
 
@@ -31,7 +43,7 @@ class Machine(RuleBasedStateMachine):
 
     def open(self):
         self.store = stepwell.open(self.path, ram="32MB", disk="4MB", on_full="error")
-        self.buffer, self.is_named = self.driver.make(store=self.store, name="replay"), True
+        self.buffer, self.is_named = self.driver.make(self.model.capacity, store=self.store, name="replay"), True
 
     def teardown(self):
         with self.store:
@@ -67,7 +79,7 @@ class Machine(RuleBasedStateMachine):
         ends[-1] = [self.driver.ends_episodes and ending >> env & 1 for env in range(x.shape[1])]
         with self.unless_refused(disk_is_full):
             for part in np.arange(rows)[:, None] if self.driver.row_by_row else [np.arange(rows)]:
-                self.driver.add(self.buffer, x[part], frames(x[part]), ends[part])
+                self.driver.add_rows(self.buffer, x[part], frames(x[part]), ends[part])
                 for (row, env), number in np.ndenumerate(x[part]):
                     self.model.add({"x": number, "y": 0, "terminated": ends[part][row, env], "truncated": False}, env)
 
@@ -76,14 +88,14 @@ class Machine(RuleBasedStateMachine):
     def add_a_wrong_shape(self):
         x = self.new_numbers(1)
         with pytest.raises(stepwell.StepwellError):
-            self.driver.add(self.buffer, x, frames(x)[..., :7], x > 0)
+            self.driver.add_rows(self.buffer, x, frames(x)[..., :7], x > 0)
 
     @precondition(lambda self: self.driver.can_edit and self.model.live)
     @rule(place=st.integers(0, 99), y=st.integers(1, 9), disk_is_full=SOMETIMES)
     def edit(self, place, y, disk_is_full):
         step = self.model.live[place % len(self.model.live)]
         with self.unless_refused(disk_is_full):
-            self.driver.edit(self.buffer, *divmod(self.slot(step), self.driver.envs), y)
+            self.driver.edit_slot(self.buffer, *divmod(self.slot(step), self.driver.envs), y)
             step.fields["y"] = y
 
     @precondition(lambda self: self.driver.can_clear)
