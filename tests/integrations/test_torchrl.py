@@ -215,7 +215,7 @@ def test_what_is_not_supported_is_named(tmp_path):
     (buffer, model), small = pair(), Storage(3)
     buffer.extend(steps(0, 5)), model.extend(steps(0, 5)), model.dumps(tmp_path)
     for words, call in {
-        "ndim=2": lambda: Storage(9, ndim=2),
+        "ndim: expected": lambda: Storage(9, ndim=0),
         "compilable=True": lambda: Storage(9, compilable=True),
         "MaxValueWriter": lambda: stock.ReplayBuffer(storage=small, writer=stock.TensorDictMaxValueWriter("t")),
         "ConsumingSampler": lambda: stock.ReplayBuffer(storage=Storage(3), consume_after_n_samples=1),

@@ -33,9 +33,9 @@ SAMPLERS = {
 }
 
 
-def train(kind, sampler, folder):
+def train(kind, sampler, folder, make_env=lambda: GymEnv("CartPole-v1")):
     torch.manual_seed(0), np.random.seed(0)
-    env = GymEnv("CartPole-v1")
+    env = make_env()
     env.set_seed(0)
     actor = QValueActor(MLP(4, 2, num_cells=[16]), spec=env.action_spec)
     loss = DQNLoss(actor, action_space=env.action_spec)

@@ -61,3 +61,13 @@ def write_twice(buffer, pipe):
         pipe.recv()
         buffer.extend(steps(start, 10))
         pipe.send(len(buffer))
+
+
+def batched_steps(start, count):
+    """`[3, count]`, as a collector on three envs gives them. Their episodes end at different times."""
+    data = torch.stack([steps(start + 1000 * env, count) for env in range(3)]).contiguous()
+    return data.refine_names(None, "time")
+
+
+def write_batched(buffer):
+    buffer.extend(batched_steps(0, 15))

@@ -13,6 +13,7 @@ from stepwell._errors import BadIndex, NotEnoughData, UsageError
 from stepwell._read.request import MAX_WINDOW
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._schema.field import Field
 from stepwell._schema.flags import flag
 from stepwell._slots import saving
 from stepwell._slots.ring import Ring
@@ -74,6 +75,7 @@ class ReplayBuffer(stock.ReplayBuffer):
         handle_timeout_termination = flag(handle_timeout_termination, "handle_timeout_termination")
         by_reference = flag(by_reference, "by_reference")
         self._form = Form(observation_space, action_space, envs, edits_dones=optimize_memory_usage)
+        self._form.fields |= self._own_fields()
         # Not the parent's constructor, which allocates the arrays.
         stock.BaseBuffer.__init__(self, rows, observation_space, action_space, device, envs)
         self.optimize_memory_usage, self.handle_timeout_termination = optimize_memory_usage, handle_timeout_termination
@@ -98,12 +100,7 @@ class ReplayBuffer(stock.ReplayBuffer):
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         """Copies a step of each env. A call that is refused changes nothing."""
-        timeout = timeouts(infos, self.n_envs) if self.handle_timeout_termination else False
-        row = self._form.row(obs, next_obs, action=action, reward=reward, done=done, timeout=timeout)
-        table = self._ring.writable
-        table.add_batch(row)
-        for env in row["done"].nonzero()[0].tolist():
-            table.end_episode(env)
+        self._add_row(self._row(obs, next_obs, action, reward, done, infos))
 
     def reset(self) -> None:
         self._ring.clear()
@@ -116,6 +113,20 @@ class ReplayBuffer(stock.ReplayBuffer):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ring": saving.by_reference(self._ring) if self._by_reference else self._ring}
 
+    def _own_fields(self) -> dict[str, Field]:
+        """Those that a subclass adds or replaces."""
+        return {}
+
+    def _row(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> dict[str, Any]:
+        timeout = timeouts(infos, self.n_envs) if self.handle_timeout_termination else False
+        return self._form.row(obs, next_obs, action=action, reward=reward, done=done, timeout=timeout)
+
+    def _add_row(self, row: dict[str, Any]) -> None:
+        table = self._ring.writable
+        table.add_batch(row)
+        for env in row["done"].nonzero()[0].tolist():
+            table.end_episode(env)
+
     def _get_samples(self, batch_inds: Any, env: Any = None) -> Any:
         ring, form, ids = self._ring, self._form, self._draw_envs(batch_inds)
         normalize = functools.partial(self._normalize_reward, env=env)
@@ -125,6 +136,10 @@ class ReplayBuffer(stock.ReplayBuffer):
         else:
             last, rewards, discounts = _nstep.windows(ring, ids, self.n_envs, self.n_steps, self.gamma, normalize)
             steps = ring.get(ids, form.at_start) | ring.get(last, form.at_end)
+        return self._samples(steps, rewards, discounts, env)
+
+    def _samples(self, steps: dict[str, Array], rewards: Array, discounts: Array | None, env: Any) -> Any:
+        form = self._form
         obs, next_obs = (self._normalize_obs(form.observation(n, steps.__getitem__), env) for n in ("obs", "next_obs"))
         dones = (steps["done"] * (1 - steps["timeout"])).reshape(-1, 1)
         samples = DictReplayBufferSamples if isinstance(obs, dict) else ReplayBufferSamples

@@ -20,16 +20,35 @@ from stepwell._errors import FieldError, UsageError
 from stepwell.integrations._refusals import Unsupported
 from stepwell.integrations.torchrl._leaves import Form, is_text
 
-Tensors = dict[str, Any]  # or for text, lists
+Tensors = dict[str, Any]  # or for text, arrays of objects, and lists once they are flat
 
 _CONTAINERS: dict[type, str] = {dict: "dict", list: "list", tuple: "tuple"}
 _tensorclasses: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
-def take_apart(data: Any, batched: bool) -> tuple[Form, Tensors]:
-    """The form of a step, and a tensor `[N, ...]` for each field."""
+def take_apart(data: Any, lead: int) -> tuple[Form, Tensors]:
+    """The form of a step, and a tensor for each field. The first `lead` axes count the steps; with none, it gets one."""
     tensors: Tensors = {}
-    return _describe(data, "data", int(batched), tensors), tensors
+    return _describe(data, "data", lead, tensors), tensors
+
+
+def axes_of(tensors: Tensors, lead: int) -> tuple[int, ...]:
+    """Those that count the steps, going by the first field."""
+    if not tensors:
+        raise FieldError("expected data with at least one tensor, got none.")
+    return tuple(next(iter(tensors.values())).shape[:lead])
+
+
+def flatten(tensors: Tensors, axes: tuple[int, ...]) -> Tensors:
+    """From `[*axes, ...]` to `[steps, ...]`."""
+    flat, axes = {}, axes or (1,)
+    for name, tensor in tensors.items():
+        if (got := tuple(tensor.shape[: len(axes)])) != axes:
+            wanted, got_text = (" x ".join(map(str, shape)) for shape in (axes, got))
+            each = "one for each index" if len(axes) == 1 else "as time x envs"
+            raise FieldError(f"{name}: expected {wanted} steps, {each}, got {got_text}.")
+        flat[name] = tensor.ravel().tolist() if isinstance(tensor, np.ndarray) else tensor.flatten(0, len(axes) - 1)
+    return flat
 
 
 def _describe(data: Any, name: str, lead: int, tensors: Tensors) -> Form:
@@ -37,16 +56,17 @@ def _describe(data: Any, name: str, lead: int, tensors: Tensors) -> Form:
         data = torch.as_tensor(np.array(data) if isinstance(data, np.ndarray) else data)
     if isinstance(data, torch.Tensor) and not data.is_nested and data.layout is torch.strided:
         if data.ndim < lead:
-            raise FieldError(f"{name}: expected a leading axis with a row for each step, got a scalar.")
+            wanted = "a leading axis with a row for each step" if lead == 1 else f"{lead} leading axes for the steps"
+            raise FieldError(f"{name}: expected {wanted}, got {list(data.shape) or 'a scalar'}.")
         tensors[name] = data if lead else data[None]
         return {"field": name, "dtype": str(data.dtype).removeprefix("torch."), "shape": list(data.shape[lead:])}
     if is_non_tensor(data):
-        tensors[name] = texts = data.tolist() if lead else [data.tolist()]
-        if not all(isinstance(text, str) for text in texts):
-            raise Unsupported(f"{name}: Storage holds tensors, or one str a step, got {texts!r:.60}. Encode it.")
+        tensors[name] = _texts(data.tolist() if lead else [data.tolist()], name, max(lead, 1))
         return {"field": name, "dtype": "str", "shape": []}
     form: Form
     if is_tensor_collection(data):
+        if lead > max(data.ndim, 1):
+            raise FieldError(f"{name}: expected {lead} batch dimensions for the steps, got {list(data.batch_size)}.")
         form = {"kind": "TensorDict", "shape": list(data.batch_size[lead:]), "names": data.names[lead:]}
         if is_tensorclass(data):
             form["kind"] = f"{type(data).__module__}:{type(data).__qualname__}"
@@ -62,6 +82,15 @@ def _describe(data: Any, name: str, lead: int, tensors: Tensors) -> Form:
         raise Unsupported(f"{name}: every step must have the same shapes. {error!s:.200}") from None
     form["items"] = {label: _describe(part, _field_name(name, label), lead, tensors) for label, part in parts.items()}
     return form
+
+
+def _texts(nested: Any, name: str, lead: int) -> Any:
+    items = [nested]
+    for _ in range(lead):
+        items = [item for part in items for item in (part if isinstance(part, list) else [None])]
+    if not all(isinstance(item, str) for item in items):
+        raise Unsupported(f"{name}: Storage holds tensors, or one str a step, got {nested!r:.60}. Encode it.")
+    return np.array(nested, object)
 
 
 def _label(parent: str, key: Any) -> str:

@@ -78,24 +78,21 @@ def overwrite(ring: Ring, slots: Array, given: Form, tensors: Tensors) -> None:
     form_of(ring)
     with handle_of(ring.writable).store.locked:
         form, new = _widened(ring, given)
-        columns = _columns(form, tensors, len(slots))
+        columns = _columns(form, tensors)
         if new:
             ring.rebuild(new, lambda slots: _zeros(new, len(slots)), {"form": form})
         edit(ring, slots, columns)
 
 
-def _columns(form: Form, tensors: Tensors, count: int) -> dict[str, Array]:
+def _columns(form: Form, tensors: Tensors) -> dict[str, Array]:
     if not tensors:
         raise FieldError("expected data with at least one tensor, got none.")
-    for name, tensor in tensors.items():
-        if len(tensor) != count:
-            raise FieldError(f"{name}: expected {count} steps, one for each index, got {len(tensor)}.")
     leaves = (leaf for leaf in _form.leaves(form) if leaf["field"] in tensors)
     return {leaf["field"]: _leaves.to_array(leaf, tensors[leaf["field"]]) for leaf in leaves}
 
 
 def _all_columns(ring: Ring, form: Form, tensors: Tensors, count: int) -> dict[str, Array]:
-    columns, fields = _columns(form, tensors, count), ring.table.fields
+    columns, fields = _columns(form, tensors), ring.table.fields
     if missing := {name: fields[name] for name in fields if name not in columns}:
         warn(f"these steps lack {some(missing)}, which earlier ones had. They are stored as zeros.")
     return columns | _zeros(missing, count)

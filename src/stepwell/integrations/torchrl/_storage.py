@@ -1,5 +1,7 @@
 """The storage. TorchRL's writer and sampler go on choosing the slots."""
 
+import contextlib
+import math
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -13,13 +15,15 @@ from stepwell._errors import UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.flags import flag
+from stepwell._slots import reshaping
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import on_loan
 from stepwell._slots.stores import StoreLike
 from stepwell.integrations._refusals import BadState, Unsupported
-from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _steps, _writers
+from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _shape, _steps, _writers
 from stepwell.integrations.torchrl._checkpoints import Checkpointer
-from stepwell.integrations.torchrl._views import View, pick
+from stepwell.integrations.torchrl._grid import Grid, as_tuple
+from stepwell.integrations.torchrl._views import View
 
 # TorchRL's other options, with the values that ask for what a Storage does anyway.
 _AS_IT_IS = {
@@ -33,11 +37,12 @@ _AS_IT_IS = {
 
 
 class Storage(stock.TensorStorage):
-    """Stands in for `LazyTensorStorage` and `LazyMemmapStorage`, with one dimension and a round-robin writer.
+    """Stands in for `LazyTensorStorage` and `LazyMemmapStorage`, with a round-robin writer.
 
     Args:
         scratch_dir: The storages with the same directory share a store there.
         device: Where the tensors that it returns are.
+        ndim: With 2 it is `[time, envs]`, and each env is a stream. The first steps say how many there are.
         store: A `stepwell.Store` or its path, in place of `scratch_dir` or the temporary one.
         name: Keeps the steps in the table of that name, and resumes it if it exists.
     """
@@ -57,8 +62,6 @@ class Storage(stock.TensorStorage):
         name: str | None = None,
         **others: Any,
     ) -> None:
-        if ndim != 1:
-            raise Unsupported(f"Storage has one dimension, got ndim={ndim}. Extend it with `data.reshape(-1)`.")
         for option, value in others.items():
             if value not in _AS_IT_IS.get(option, ()):
                 raise Unsupported(f"Storage doesn't support {option}={value!r:.60}.")
@@ -67,13 +70,30 @@ class Storage(stock.TensorStorage):
         # Not the parent's constructor, which expects tensors that hold everything.
         stock.Storage.__init__(self, arguments.whole(max_size, "max_size", 1))
         self.device = torch.empty(0, device=device or "cpu").device
-        self._held = Ring.open(self.max_size, store=store, directory=scratch_dir, name=name, shared=True)
+        self.ndim = arguments.whole(ndim, "ndim", 1)
+        self._held = _shape.open_ring(self._asked_size, self.ndim, store, scratch_dir, name)
         self._find_seam()
 
     @property
     def _ring(self) -> Ring:
         """Saved storages have it under the other name."""
-        return self._held
+        return self._held if self.ndim == 1 else reshaping.catch_up(self._held)
+
+    @property
+    def max_size(self) -> int:
+        """Rounded up to whole rows, once it is known how many envs there are."""
+        return self._ring.capacity if self.ndim > 1 and self.initialized else self._asked_size
+
+    @max_size.setter
+    def max_size(self, size: int) -> None:
+        if "_held" in vars(self) and size != self.max_size:
+            raise Unsupported("can't assign to a Storage's max_size. Make another, and copy the steps into it.")
+        vars(self)["max_size"] = size
+
+    @property
+    def _asked_size(self) -> int:
+        size: int = vars(self)["max_size"]
+        return size
 
     @property
     def initialized(self) -> bool:
@@ -81,15 +101,15 @@ class Storage(stock.TensorStorage):
 
     @property
     def shape(self) -> torch.Size | None:
-        return torch.Size([len(self)]) if self.initialized else None
+        return self._shape_of(self._ring.size) if self.initialized else None
 
     @property
     def _total_shape(self) -> torch.Size | None:
-        return torch.Size([self.max_size]) if self.initialized else None
+        return self._shape_of(self._ring.capacity) if self.initialized else None
 
     @property
     def _storage(self) -> Any:
-        return self._view(range(len(self))) if self.initialized else None
+        return self._view(self._filled()) if self.initialized else None
 
     @property
     def _len(self) -> int:
@@ -119,41 +139,31 @@ class Storage(stock.TensorStorage):
         """A buffer sets this once it has its writer and its sampler. `attach` comes before either."""
         self._generator = generator
         for buffer in self._attached_entities[-1:]:
-            _writers.meet(buffer, self._ring)
+            _writers.meet(buffer, self._ring, self.shape)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Appends at the writer's cursor, or with `set_cursor=False` edits steps in place."""
-        set_cursor = flag(set_cursor, "set_cursor")
-        ring, slots = self._ring, self._slots(cursor, appending=set_cursor)
-        try:
-            form, tensors = _form.take_apart(_stacked(data) if slots.ndim else data, batched=bool(slots.ndim))
-            if not set_cursor:
-                _steps.overwrite(ring, slots.reshape(-1), form, tensors)
-            elif np.array_equal(slots.reshape(-1), (ring.cursor + np.arange(slots.size)) % self.max_size):
-                _steps.append(ring, form, tensors, slots.size)
-                self._set_last_cursor(cursor if isinstance(cursor, torch.Tensor) else ring.slots(ring.span()[1] - 1))
-            else:
-                raise Unsupported(
-                    f"Storage is for round-robin writes: expected index {ring.cursor}, got {cursor!s:.60}. "
-                    "If the last write was interrupted, repeat this one: a round-robin writer is now back in step."
-                )
-        except BaseException:
-            if set_cursor and slots.size:
-                _writers.rewind(self._attached_entities, ring, (int(slots.flat[-1]) + 1) % self.max_size, slots.size)
-            raise
+        if flag(set_cursor, "set_cursor"):
+            self._append_or_rewind(cursor, data)
+        else:
+            slots = _written_at(self._filled(), cursor)
+            form, tensors = _form.take_apart(_stacked(data) if slots.ndim else data, slots.ndim)
+            _steps.overwrite(self._ring, slots.reshape(-1), form, _form.flatten(tensors, slots.shape))
         self._bump_mutation_revision()
 
     def get(self, index: Any) -> Any:
         """New tensors. A slice or a key gives views instead, which are read when they are used."""
-        ring = self._ring
-        _steps.form_of(ring)
-        index, filled = index[0] if isinstance(index, tuple) and len(index) == 1 else index, range(ring.size)
-        if isinstance(index, slice):
-            return self._view(filled[index])
-        if (slots := pick(filled, index)) is not None:
-            return _steps.read(ring, slots, self.device)
-        view = self._view(filled)
+        filled, items = self._filled(), as_tuple(index)
+        if (part := filled.sliced(items)) is not None:
+            return self._view(part)
+        if (slots := filled.at(items)) is not None:
+            return _steps.read(self._ring, slots, self.device)
+        view, index = self._view(filled), items[0] if len(items) == 1 else index
         return tree_map(lambda leaf: leaf[index], view) if isinstance(view, dict | list | tuple) else view[index]
+
+    def flatten(self) -> Any:
+        """A storage of one dimension over views of the steps that this one has now."""
+        return self if self.ndim == 1 else stock.TensorStorage(self._view(Grid.of((self._ring.size,))))
 
     def state_dict(self) -> dict[str, Any]:
         return _checkpoints.to_state(self._ring)
@@ -178,7 +188,8 @@ class Storage(stock.TensorStorage):
     def _conditional_patch_leaf(self, key: Any) -> Any:
         """`update_if_present` looks at slots that may hold no step yet, so this has them all."""
         leaf = super()._conditional_patch_leaf(key)
-        return View.of(self, leaf._leaf, range(self.max_size)) if isinstance(leaf, View) else leaf  # noqa: SLF001
+        every_slot = Grid.of(self._shape_of(self._ring.capacity))
+        return View.of(self, leaf._leaf, every_slot) if isinstance(leaf, View) else leaf  # noqa: SLF001
 
     def _content_devices(self) -> Any:
         return {self.device}
@@ -189,34 +200,71 @@ class Storage(stock.TensorStorage):
     def _fork_safe(self) -> bool:
         return True
 
-    def _view(self, slots: range) -> Any:
+    def _shape_of(self, slots: int) -> torch.Size:
+        envs = _shape.envs_of(self._ring)
+        return torch.Size([slots // math.prod(envs), *envs])
+
+    def _filled(self) -> Grid:
+        _steps.form_of(self._ring)
+        return Grid.of(self._shape_of(self._ring.size))
+
+    def _view(self, grid: Grid) -> Any:
         def column(leaf: _leaves.Form) -> Any:
             if _leaves.is_text(leaf):
-                return _steps.read(self._ring, np.array(slots, int), self.device, leaf)
-            return View.of(self, leaf, slots)
+                return _steps.read(self._ring, grid.slots(), self.device, leaf)
+            return View.of(self, leaf, grid)
 
-        return _form.put_together(_steps.form_of(self._ring), column, (len(slots),), self.device)
+        return _form.put_together(_steps.form_of(self._ring), column, grid.shape, self.device)
 
-    def _slots(self, index: Any, appending: bool) -> Array:
-        index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
-        count = self.max_size if appending else len(self)
-        if isinstance(index, slice):
-            return np.arange(*index.indices(count))
-        if (slots := pick(range(count), index)) is None or slots.ndim > 1:
-            raise Unsupported(f"Storage is written at an int, a slice or a flat list of ints, got {index!r:.60}.")
-        return slots
+    def _append_or_rewind(self, cursor: Any, data: Any) -> None:
+        is_shaped = self.ndim == 1 or self.initialized
+        limit = self._shape_of(self._ring.capacity)[0] if is_shaped else self.max_size
+        rows = _written_at(Grid.of((limit,)), cursor)
+        try:
+            # Of the processes that race to write the first steps, one fixes the shape.
+            with contextlib.nullcontext() if is_shaped else self._ring.locked:
+                self._append(rows, _stacked(data) if rows.ndim else data)
+            self._set_last_cursor(cursor if isinstance(cursor, torch.Tensor) else self._newest_row())
+        except BaseException:
+            if rows.size:
+                # Until there is a shape, the writer wraps around wherever its data suggests.
+                stop = (int(rows.flat[-1]) + 1) % limit
+                _writers.rewind(self._attached_entities, self._ring, [stop] if is_shaped else [stop, 0], rows.size)
+            raise
+
+    def _append(self, rows: Array, data: Any) -> None:
+        ring, lead = self._ring, rows.ndim + self.ndim - 1
+        form, tensors = _form.take_apart(data, lead)
+        if self.ndim > 1 and not self.initialized:
+            _shape.fix(ring, self.max_size, _form.axes_of(tensors, lead)[rows.ndim :])
+        (limit, *envs), cursor = self._shape_of(ring.capacity), _writers.next_row(ring)
+        if not np.array_equal(rows.reshape(-1), (cursor + np.arange(rows.size)) % limit):
+            raise Unsupported(
+                f"Storage is for round-robin writes: expected index {cursor}, got {rows!s:.60}. "
+                "If the last write was interrupted, repeat this one: a round-robin writer is now back in step."
+            )
+        _steps.append(ring, form, _form.flatten(tensors, (*rows.shape, *envs)), rows.size * math.prod(envs))
 
     def _adopt(self, loaded: Ring) -> None:
-        if (loaded.capacity, loaded.notes["shared"]) != (self.max_size, True):
-            raise UsageError(f"expected a saved Storage with max_size {self.max_size}, got one of {loaded.capacity}.")
+        if difference := _shape.mismatch(loaded.handle, self._asked_size, self.ndim):
+            raise UsageError(f"can't load this checkpoint: {difference}")
         self._ring.replace(loaded)
         self._find_seam()
         self._bump_mutation_revision()
 
+    def _newest_row(self) -> int | None:
+        ring = self._ring
+        return (ring.cursor - 1) % ring.capacity // ring.notes["width"] if ring.added else None
+
     def _find_seam(self) -> None:
         """Tells the samplers where the newest step meets the oldest."""
-        ring = self._ring
-        self._set_last_cursor((ring.cursor - 1) % self.max_size if ring.added else None)
+        self._set_last_cursor(self._newest_row())
+
+
+def _written_at(grid: Grid, index: Any) -> Array:
+    if (slots := grid.at(as_tuple(index))) is None or slots.ndim > len(grid.axes):
+        raise Unsupported(f"Storage is written at an int, a slice or a flat list of ints, got {index!r:.60}.")
+    return slots
 
 
 def _stacked(data: Any) -> Any:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from stepwell._errors import BadIndex
-from stepwell._schema import convert
 from stepwell._schema.convert import Array
 from stepwell._slots.ring import Ring
 from stepwell.integrations.torchrl import _leaves, _steps
+from stepwell.integrations.torchrl._grid import Grid, as_tuple
 
 # The properties and methods that need no values.
 _PROPERTIES = "shape ndim dtype device layout names requires_grad grad_fn is_cpu is_cuda is_meta is_nested is_sparse"
@@ -30,35 +28,23 @@ class Owner(Protocol):
     def _bump_mutation_revision(self) -> None: ...
 
 
-def pick(slots: range, index: Any) -> Array | None:
-    """The slots at an integer index, or at an array of them. None for any other kind of index."""
-    if isinstance(index, slice | str | tuple) or index is None or index is ...:
-        return None
-    at = convert.to_array(index)
-    if at.dtype.kind not in "iu":
-        return None
-    at, count = at.astype(np.int64, copy=False), len(slots)
-    if at.size and not -count <= at.min() <= at.max() < count:
-        raise BadIndex(f"index {at.max() if at.max() >= count else at.min()} is out of bounds for {count} steps.")
-    return np.asarray(slots.start + at % max(count, 1) * slots.step)
-
-
 class View(torch.Tensor):
     """A tensor whose values are one field of some slots.
 
-    Indexing reads only the rows that it names, and any other operation reads them all. Assignment and in-place
-    operations write through. Results are plain tensors of their own, except for slices along the first axis.
+    Indexing reads only the steps that it names, and any other operation reads them all. Assignment and in-place
+    operations write through. Results are plain tensors of their own, except for slices and transposes of the
+    storage's axes.
     """
 
     _owner: Owner
     _leaf: _leaves.Form
-    _slots: range
+    _grid: Grid
 
     @classmethod
-    def of(cls, owner: Owner, leaf: _leaves.Form, slots: range) -> View:
-        shape = (len(slots), *leaf["shape"])
+    def of(cls, owner: Owner, leaf: _leaves.Form, grid: Grid) -> View:
+        shape = (*grid.shape, *leaf["shape"])
         view: View = cls._make_wrapper_subclass(cls, shape, dtype=_leaves.dtype_of(leaf), device=owner.device)
-        view._owner, view._leaf, view._slots = owner, leaf, slots
+        view._owner, view._leaf, view._grid = owner, leaf, grid
         return view
 
     @classmethod
@@ -74,30 +60,25 @@ class View(torch.Tensor):
         return _on_values(func, args, kwargs or {})
 
     def __getitem__(self, index: Any) -> Any:
-        first, *rest = index if isinstance(index, tuple) and index else (index,)
-        if isinstance(first, slice) and not rest:
-            return View.of(self._owner, self._leaf, self._slots[first])
-        slots, index = self._narrow(first, rest)
+        if (part := self._grid.sliced(as_tuple(index))) is not None:
+            return View.of(self._owner, self._leaf, part)
+        slots, index = self._grid.narrowed(as_tuple(index))
         return self._read(slots)[index]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        first, *rest = index if isinstance(index, tuple) and index else (index,)
-        slots, index = self._narrow(first, rest)
+        slots, index = self._grid.narrowed(as_tuple(index))
         values = self._read(slots)
         values[index] = value
         self._write(slots, values)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._read(_array(self._slots)).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+    def transpose(self, dim0: Any, dim1: Any) -> torch.Tensor:
+        """A buffer with `ndim=2` transposes all that is indexed, also on the way to an assignment."""
+        if not {dim0, dim1} <= set(range(len(self._grid.axes))):
+            return super().transpose(dim0, dim1)
+        return View.of(self._owner, self._leaf, self._grid.transposed(dim0, dim1))
 
-    def _narrow(self, first: Any, rest: list[Any]) -> tuple[Array, tuple[Any, ...]]:
-        """The slots that an index touches, and the index that picks the same from just those."""
-        if isinstance(first, slice):
-            return _array(self._slots[first]), (slice(None), *rest)
-        if (picked := pick(self._slots, first)) is None:
-            return _array(self._slots), (first, *rest)
-        slots, places = np.unique(picked, return_inverse=True)
-        return slots, (torch.from_numpy(places.reshape(picked.shape)) if picked.ndim else 0, *rest)
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._read(self._grid.slots()).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def _read(self, slots: Array) -> torch.Tensor:
         name = self._leaf["field"]
@@ -106,7 +87,8 @@ class View(torch.Tensor):
             return _leaves.to_tensor(self._leaf, self._owner._ring.read(slots, [name])[name], self._owner.device)  # noqa: SLF001
 
     def _write(self, slots: Array, values: torch.Tensor) -> None:
-        _steps.edit(self._owner._ring, slots, {self._leaf["field"]: _leaves.to_array(self._leaf, values)})  # noqa: SLF001
+        column = _leaves.to_array(self._leaf, values.reshape(slots.size, *self._leaf["shape"]))
+        _steps.edit(self._owner._ring, slots.reshape(-1), {self._leaf["field"]: column})  # noqa: SLF001
         self._owner._bump_mutation_revision()
 
 
@@ -115,7 +97,7 @@ def _on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     read: list[tuple[View, torch.Tensor, int]] = []
 
     def values_of(view: View) -> torch.Tensor:
-        values = view._read(_array(view._slots))  # noqa: SLF001
+        values = view._read(view._grid.slots())  # noqa: SLF001
         read.append((view, values, values._version))
         return values
 
@@ -123,10 +105,6 @@ def _on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     result = func(*args, **kwargs)
     for view, values, version in read:
         if values._version != version:
-            view._write(_array(view._slots), values)  # noqa: SLF001
+            view._write(view._grid.slots(), values)  # noqa: SLF001
             result = view if result is values else result
     return result
-
-
-def _array(slots: range) -> Array:
-    return np.arange(slots.start, slots.stop, slots.step)

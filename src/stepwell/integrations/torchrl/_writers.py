@@ -1,6 +1,6 @@
 """Keeps the buffers' writers in step with the ring. A writer owns a cursor, and the ring appends only at its own."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import torch
@@ -11,19 +11,24 @@ from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import Unsupported
 
 
-def meet(buffer: Any, ring: Ring) -> None:
+def meet(buffer: Any, ring: Ring, shape: torch.Size | None) -> None:
     """For a buffer that has just been put together. A new one takes up the steps that the ring already has."""
     writer = getattr(buffer, "_writer", None)
     for part in (writer, getattr(buffer, "_sampler", None)):
         if isinstance(part, TensorDictMaxValueWriter | ConsumingSampler):
             raise Unsupported(f"Storage is for round-robin writes, and {type(part).__name__} picks its own slots.")
-    if isinstance(writer, RoundRobinWriter) and ring.added and not writer._write_count:
-        writer._cursor, writer._write_count = ring.cursor, ring.added
-        buffer.mark_update(torch.arange(ring.size))
+    if isinstance(writer, RoundRobinWriter) and shape and ring.added and not writer._write_count:
+        writer._cursor, writer._write_count = next_row(ring), ring.added // ring.notes["width"]
+        buffer.mark_update(torch.ones(shape, dtype=torch.bool).nonzero().squeeze(1))
 
 
-def rewind(buffers: Iterable[Any], ring: Ring, stop: int, count: int) -> None:
-    """After a refused write of `count` steps: the writer had already moved on, to `stop`."""
+def next_row(ring: Ring) -> int:
+    width: int = ring.notes["width"]
+    return ring.cursor // width
+
+
+def rewind(buffers: Iterable[Any], ring: Ring, stops: Container[int], count: int) -> None:
+    """After a refused write of `count` rows: the writer had already moved on, to one of `stops`."""
     for writer in (getattr(buffer, "_writer", None) for buffer in buffers):
-        if isinstance(writer, RoundRobinWriter) and writer._cursor == stop and writer._write_count >= count:
-            writer._cursor, writer._write_count = ring.cursor, writer._write_count - count
+        if isinstance(writer, RoundRobinWriter) and writer._cursor in stops and writer._write_count >= count:
+            writer._cursor, writer._write_count = next_row(ring), writer._write_count - count

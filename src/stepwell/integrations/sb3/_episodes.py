@@ -1,0 +1,76 @@
+"""The episodes of a hindsight buffer, found from its table. In a row of `envs` steps, a stream's ids are `envs` apart.
+
+A table cuts its streams when it is loaded, and SB3's episodes may go on. So each step says in the field `STEP` how far
+into its episode it is, and one episode here can be several of the table's.
+"""
+
+import numpy as np
+
+from stepwell._schema.convert import Array
+from stepwell._slots.ring import Ring
+
+STEP = "episode_step"
+
+
+def steps_before(ring: Ring, ids: Array) -> Array:
+    """How many steps precede each in its episode."""
+    counts: Array = ring.table.get(ids, fields=(STEP,))[STEP]
+    return counts
+
+
+def last_ids(ring: Ring, ids: Array, envs: int) -> Array:
+    """The newest step of each one's episode."""
+    last: Array = ids + ring.table.remaining(ids) * envs
+    stop, unsure = ring.span()[1], np.arange(len(ids))
+    while len(unsure := unsure[last[unsure] + envs < stop]):
+        if len(unsure := unsure[steps_before(ring, last[unsure] + envs) > 0]):
+            last[unsure] += (1 + ring.table.remaining(last[unsure] + envs)) * envs
+    return last
+
+
+def whole_rows(ring: Ring, running: Array) -> tuple[Array, Array]:
+    """For each env, the first row of its finished episodes that have lost no step, and how many rows those fill.
+
+    Rows count from the buffer's first, without wrapping. `running` is the length of each env's unfinished episode.
+    """
+    (base, stop), envs = ring.span(), len(running)
+    oldest = ring.table.ids.start
+    first = oldest + (base + np.arange(envs) - oldest) % envs
+    if len(partial := np.flatnonzero(first < stop)) and oldest > base:
+        partial = partial[steps_before(ring, first[partial]) > 0]
+        first[partial] = last_ids(ring, first[partial], envs) + envs
+    first = (first - base) // envs
+    return first, np.maximum((stop - base) // envs - running - first, 0)
+
+
+def slots_at(ranks: Array, first: Array, counts: Array, rows: int) -> Array:
+    """Of the slots in what `whole_rows` gave, in ascending order, those at `ranks`. It makes no list of them all."""
+    # Between two edges, every row has the same envs.
+    edges = np.unique(np.concatenate([[0, rows], first % rows, (first + counts) % rows]))
+    has_env = (edges[:-1, None] - first) % rows < counts
+    widths = has_env.sum(axis=1)
+    sizes = widths * (edges[1:] - edges[:-1])
+    ends = sizes.cumsum()
+    band = ends.searchsorted(ranks, "right")
+    row, place = np.divmod(ranks - (ends - sizes)[band], widths[band])
+    env = has_env.nonzero()[1][(widths.cumsum() - widths)[band] + place]
+    slots: Array = (edges[band] + row) * len(first) + env
+    return slots
+
+
+def start_rows(ring: Ring, ids: Array, envs: int) -> Array:
+    """SB3's `ep_start`: the row in which each one's episode began, or 0 for an id of -1."""
+    rows, live = np.zeros(len(ids), np.int64), ids >= 0
+    if live.any():
+        rows[live] = ring.slots(ids[live] - steps_before(ring, ids[live]) * envs) // envs
+    return rows
+
+
+def lengths(ring: Ring, ids: Array, running: Array) -> Array:
+    """SB3's `ep_length`: the length of each one's episode, or 0 if that can't be sampled."""
+    (first, counts), envs = whole_rows(ring, running), len(running)
+    row, env = np.divmod(ids - ring.span()[0], envs)
+    found, whole = np.zeros(len(ids), np.int64), (ids >= 0) & (first[env] <= row) & (row < (first + counts)[env])
+    if whole.any():
+        found[whole] = steps_before(ring, last_ids(ring, ids[whole], envs)) + 1
+    return found
