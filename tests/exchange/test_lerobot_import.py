@@ -113,10 +113,20 @@ def test_frames_are_matched_by_time_and_not_by_count(v2, store):
     assert_whole(stepwell.import_table(v2, store))
 
 
-@pytest.mark.parametrize("times", [[0] * 8, np.arange(8) / 12, np.arange(8)[::-1] / 10, [np.nan] * 8])
-def test_a_step_between_frames_or_on_a_used_one_is_refused(v2, store, times):
-    change_table(v2 / V2_LAST, timestamp=np.array(times, np.float32))
-    assert_refused(v2, store, f"episode_000002.mp4.*--skip {TOP}")
+def test_a_wall_clocks_times_do_if_there_is_a_frame_for_each_step(v2, store):
+    change_table(v2 / V2_LAST, timestamp=np.arange(8) / 7)
+    with pytest.warns(UserWarning, match="taken in order"):
+        assert_whole(stepwell.import_table(v2, store))
+    write_video(v2 / V2_VIDEO, [frame_of(index) for index in range(12)])
+    with pytest.raises(ValueError, match=r"no frame for the step at 0\.1429 s"):
+        stepwell.import_table(v2, store, "longer")
+
+
+@pytest.mark.parametrize("times", [[0] * 8, np.arange(8)[::-1] / 10, [np.nan] * 8])
+def test_steps_whose_times_do_not_rise_are_refused(v2, v3, store, times):
+    for root, file in ((v2, V2_LAST), (v3, V3_LAST)):
+        change_table(root / file, timestamp=np.array(times, np.float32))
+        assert_refused(root, store, f"mp4.*--skip {TOP}")
 
 
 def test_a_step_never_gets_a_frame_of_the_next_episode(v3, store):
@@ -202,9 +212,27 @@ def test_missing_episodes_are_named(v2, store):
 
 def test_steps_whose_frames_have_no_record_are_left_out(v3, store):
     pq.write_table(pq.read_table(v3 / V3_EPISODES).take([0, 2]), v3 / V3_EPISODES)
+    change_info(v3, total_episodes=2, total_frames=13)
     with pytest.warns(UserWarning, match="Episode 1 was left out"):
         steps = read(stepwell.import_table(v3, store))
     assert steps_shown(steps[TOP]) == steps["index"].tolist() == [index for index in STEPS if index != 5]
+
+
+def test_of_the_episodes_that_are_not_listed_the_whole_ones_are_kept(v2, store):
+    (v2 / "meta/episodes.jsonl").write_text('{"episode_index": 0}')
+    shutil.copy(v2 / V2_LAST, v2 / "data/chunk-001/episode_000003.parquet")
+    files.write_table(v2 / "data/chunk-009/episode_000019.parquet", pa.table({"other": [1]}))
+    change_table(v2 / "data/chunk-001/episode_000003.parquet", episode_index=[3] * 8)
+    with pytest.warns(UserWarning, match="Episode 3, 19 was left out"):
+        assert_whole(stepwell.import_table(v2, store))
+
+
+def test_files_under_other_names_are_found(v3, store):
+    change_info(v3, features={TOP: {"dtype": "Image"}})
+    (v3 / V3_EPISODES).rename(v3 / "meta/episodes/episodes.parquet")
+    for number, file in enumerate((V3_FIRST, V3_LAST)):
+        (v3 / file).rename(v3 / f"data/chunk-000/part_{number}.parquet")
+    assert_whole(stepwell.import_table(v3, store))
 
 
 def test_renamed_files_keep_their_own_videos(v2, store):

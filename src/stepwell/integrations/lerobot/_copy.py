@@ -11,7 +11,8 @@ import numpy as np
 import stepwell
 from stepwell._errors import UsageError
 from stepwell._exchange.exporting import Progress
-from stepwell._exchange.importing import Options, run_import
+from stepwell._exchange.importing import run_import
+from stepwell._exchange.options import Options
 from stepwell._exchange.readers.lerobot import episodes, files, metadata
 from stepwell._exchange.readers.lerobot.metadata import INFO, Record
 from stepwell._exchange.source import Account, reading

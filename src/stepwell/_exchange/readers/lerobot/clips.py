@@ -1,6 +1,7 @@
 """Which cameras a data set has, and where each episode lies in their videos."""
 
 import math
+from collections.abc import Container
 from pathlib import Path
 
 from stepwell._exchange.readers.lerobot import files, metadata
@@ -16,28 +17,38 @@ class Clips:
     def __init__(self, root: Path, info: Record, records: dict[int, Record], first: DataFile) -> None:
         self._root, self._info, self._records = root, info, records
         self._template = Template(info.get("video_path") or metadata.VIDEO_PATHS["episode_index" in first.numbers])
-        self.needs_records = "episode_index" not in self._template.names
+        self.cameras = self._find_cameras(first.types)
 
-    def cameras(self) -> list[str]:
-        if features := self._info["features"]:
-            return [key for key, feature in features.items() if feature.get("dtype") == "video"]
-        return sorted({gaps.get("video_key", "video") for gaps in self._template.matches(self._root).values()})
+    def exist(self, keys: list[str], file: DataFile, episode: Episode) -> bool:
+        try:
+            return all(self.of(key, file, episode) for key in keys)
+        except ValueError:
+            return False
+
+    def _find_cameras(self, columns: Container[str]) -> list[str]:
+        """Some tools state another `dtype` for a camera whose videos they write."""
+        filmed = {gaps.get("video_key", "video") for gaps in self._template.matches(self._root).values()}
+        features = self._info["features"] or {key: {} for key in sorted(filmed)}
+        return [
+            key for key in features if features[key].get("dtype") == "video" or (key in filmed and key not in columns)
+        ]
 
     def of(self, key: str, file: DataFile, episode: Episode) -> Clip:
         """Its file is there."""
         try:
-            clip = self._shared(key, episode.index) if self.needs_records else self._own(key, file, episode.index)
+            is_own = "episode_index" in self._template.names
+            clip = self._own(key, file, episode) if is_own else self._shared(key, episode.index)
             files.checked(self._root, clip.path)
         except ValueError as error:
             raise ValueError(f"{error}. To import the rest, use --skip {key}") from error
         return clip
 
-    def _own(self, key: str, file: DataFile, index: int) -> Clip:
-        chunk = file.numbers.get("episode_chunk", file.numbers.get("chunk_index"))
+    def _own(self, key: str, file: DataFile, episode: Episode) -> Clip:
+        index, chunk = episode.index, file.numbers.get("episode_chunk", file.numbers.get("chunk_index"))
         if chunk is None:
             chunk = index // (metadata.whole(self._info.get("chunks_size", 1000), "`chunks_size`") or 1000)
         numbers = {"episode_index": index, "file_index": index, "episode_chunk": chunk, "chunk_index": chunk}
-        return Clip(self._template.fill(video_key=key, **numbers))
+        return Clip(self._template.fill(video_key=key, **numbers), steps=episode.length)
 
     def _shared(self, key: str, index: int) -> Clip:
         record, names = self._records.get(index, {}), ("chunk_index", "file_index", "from_timestamp", "to_timestamp")

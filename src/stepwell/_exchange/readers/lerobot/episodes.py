@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,18 @@ class DataFile:
     numbers: dict[str, int]  # those in its path
     episodes: list[Episode]  # in the order of its rows, of which each has a run
     types: dict[str, Any]  # of its columns
+    strays: Container[int] = ()  # the episodes that are left out
+
+    def kept(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.index not in self.strays]
 
 
 def find_files(root: Path, info: Record, account: Account) -> list[DataFile]:
     """Those that have steps, in order."""
     templates = [Template(text) for text in (info.get("data_path"), *metadata.DATA_PATHS) if text]
     paths = next(filter(None, (template.matches(root) for template in templates)), {})
+    # LeRobot itself reads these, whatever the template says.
+    paths = paths or {path: {} for path in files.find(root, "data/*/*.parquet")}
     numbers = {path: {name: int(text) for name, text in gaps.items()} for path, gaps in paths.items()}
     found: list[DataFile] = []
     for path in sorted(paths, key=lambda path: (numbers[path].get("episode_index", 0), *numbers[path].values())):
@@ -47,6 +54,28 @@ def find_files(root: Path, info: Record, account: Account) -> list[DataFile]:
     if repeated := [index for index, count in counts.items() if count > 1]:
         raise ValueError(f"its data has the steps of episode {some(repeated)} in more than one place")
     return found
+
+
+def without_strays(
+    found: list[DataFile], records: dict[int, Record], is_whole: Callable[[DataFile, Episode], bool], account: Account
+) -> list[DataFile]:
+    """Killed or abandoned recordings leave episodes that the metadata doesn't list. Only whole ones are kept."""
+    if not (listed := next((file for file in found if any(each.index in records for each in file.episodes)), None)):
+        return found
+    strays = {
+        episode.index
+        for file in found
+        for episode in file.episodes
+        if episode.index not in records and not (file.types.keys() == listed.types.keys() and is_whole(file, episode))
+    }
+    if strays:
+        account.doubt(
+            f"Episode {some(sorted(strays))} was left out: the metadata doesn't list it, and it lacks a video or has "
+            "other columns."
+        )
+    for file in found:
+        file.strays = strays
+    return [file for file in found if file.kept()]
 
 
 def compare(episodes: list[Episode], records: dict[int, Record], info: Record, account: Account) -> None:

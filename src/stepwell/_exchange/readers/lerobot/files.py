@@ -48,6 +48,11 @@ class Template:
         return {match[0]: dict(zip(names, match.groups(), strict=True)) for match in found if match}
 
 
+def find(root: Path, *patterns: str) -> list[str]:
+    """The files of the first pattern that has any, in order."""
+    return next(filter(None, (sorted(glob.iglob(pattern, root_dir=root)) for pattern in patterns)), [])
+
+
 def checked(root: Path, relative: str) -> Path:
     """A plain file of the data set, which has its real content."""
     path = inside(root, relative)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from stepwell._exchange.readers.lerobot import files
-from stepwell._exchange.readers.lerobot.files import Template
 
 Record = dict[str, Any]
 
@@ -50,7 +49,7 @@ def is_depth(feature: Record) -> bool:
 def read_tasks(root: Path) -> dict[int, str]:
     """By `task_index`."""
     tasks: dict[int, str] = {}
-    for where, record in _records(root, TASKS_PATH, "meta/tasks.jsonl"):
+    for where, record in _records(root, files.find(root, TASKS_PATH), "meta/tasks.jsonl"):
         # pandas gives that name to an index that has none.
         text = record.get("task", record.get("__index_level_0__"))
         index = whole(record.get("task_index"), f"`task_index` in {where}")
@@ -62,7 +61,8 @@ def read_tasks(root: Path) -> dict[int, str]:
 def read_episodes(root: Path) -> dict[int, Record]:
     """By `episode_index`."""
     episodes: dict[int, Record] = {}
-    for where, record in _records(root, EPISODES_PATH, "meta/episodes.jsonl"):
+    tables = files.find(root, "meta/episodes/*/*.parquet", "meta/episodes/*.parquet", "meta/episodes.parquet")
+    for where, record in _records(root, tables, "meta/episodes.jsonl"):
         index = whole(record.get("episode_index"), f"`episode_index` in {where}")
         if episodes.setdefault(index, record) != record and where.endswith(".parquet"):
             raise ValueError(f"{where} has two records of episode {index}, which disagree")
@@ -76,15 +76,14 @@ def whole(value: Any, what: str) -> int:
     return int(str(value).partition(".")[0])
 
 
-def _records(root: Path, tables: str, lines: str) -> Iterator[tuple[str, Record]]:
+def _records(root: Path, tables: list[str], lines: str) -> Iterator[tuple[str, Record]]:
     """From version 3's Parquet files, or else from version 2's lines of JSON. Each comes with its place."""
-    found = sorted(Template(tables).matches(root))
-    for relative in found:
+    for relative in tables:
         with files.parquet(root, relative) as file:
             columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
             for batch in file.iter_batches(1024, columns=columns, use_threads=False):
                 yield from ((relative, record) for record in batch.to_pylist())
-    if not found and os.path.lexists(root / lines):
+    if not tables and os.path.lexists(root / lines):
         with files.opened(root, lines) as file:
             for number, line in enumerate(file, 1):
                 if line.strip():

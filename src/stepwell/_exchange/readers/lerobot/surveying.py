@@ -1,6 +1,7 @@
 """Looks a data set over, and then reads it in pieces."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,30 +28,32 @@ class _DataSet:
     def __init__(self, root: Path, request: Request) -> None:
         self._root, self._account, self._piece_bytes = root, request.account, request.piece_bytes
         info = metadata.read_info(root)
-        self._features, self._files = info["features"], episodes.find_files(root, info, self._account)
+        self._features, found = info["features"], episodes.find_files(root, info, self._account)
         records = metadata.read_episodes(root)
-        found = [episode for file in self._files for episode in file.episodes]
-        episodes.compare(found, records, info, self._account)
-        self._tasks = Tasks(metadata.read_tasks(root), records, found, self._account)
-        self._clips = Clips(root, info, records, self._files[0])
+        self._clips = Clips(root, info, records, found[0])
+        cameras = [key for key in self._clips.cameras if not request.naming.skips(key)]
+        self._files = episodes.without_strays(
+            found, records, functools.partial(self._clips.exist, cameras), self._account
+        )
+        kept = [episode for file in self._files for episode in file.kept()]
+        episodes.compare(kept, records, info, self._account)
+        self._tasks = Tasks(metadata.read_tasks(root), records, kept, self._account)
+        self.steps = sum(episode.length for episode in kept)
+        request.require_room(self.steps)
 
-        cameras = self._clips.cameras()
-        stored = list(dict.fromkeys(key for file in self._files for key in file.types if key not in cameras))
+        stored = list(
+            dict.fromkeys(key for file in self._files for key in file.types if key not in self._clips.cameras)
+        )
         made = ["task"] if self._tasks.vary_by_step and "task" not in stored else []
         self._names = request.naming.fields_of([*stored, *cameras, *made])
         self._adds_task = bool(made) and "task" in self._names
-        cameras = [key for key in cameras if key in self._names]
-        self._left_out = self._unplaced(found, records) if cameras and self._clips.needs_records else set()
-        self.steps = sum(episode.length for episode in found if episode.index not in self._left_out)
-        request.require_room(self.steps)
-
         self._columns = self._survey_columns([key for key in stored if key in self._names])
         self._cameras = {key: self._survey_camera(key) for key in cameras}
         fields = {key: column.field for key, column in self._columns.items()}
         fields |= {key: camera.field for key, camera in self._cameras.items()}
         fields |= {"task": Field((), str)} if self._adds_task else {}
         self.fields = {self._names[key]: field for key, field in fields.items()}
-        self._report([key for key in self._features if key not in (*stored, *self._clips.cameras())], request)
+        self._report([key for key in self._features if key not in (*stored, *self._clips.cameras)], request)
 
     def pieces(self, most: int) -> Iterator[Piece]:
         # A step is there as Arrow has it, and as an array.
@@ -61,19 +64,8 @@ class _DataSet:
                 stack.callback(camera.close)
             for file in self._files:
                 for episode, t, rows in self._rows(file, most):
-                    if episode.index not in self._left_out:
+                    if episode.index not in file.strays:
                         yield self._piece(file, episode, t, rows)
-
-    def _unplaced(self, found: list[Episode], records: dict[int, metadata.Record]) -> set[int]:
-        """A recording that was killed leaves steps whose frames can't be found."""
-        unlisted = [episode.index for episode in found if episode.index not in records]
-        if not unlisted or len(unlisted) == len(found):
-            return set()
-        self._account.doubt(
-            f"Episode {episodes.some(unlisted)} was left out, since meta/episodes doesn't say where its frames are. "
-            "With --skip for each camera, its other keys are imported."
-        )
-        return set(unlisted)
 
     def _survey_columns(self, keys: list[str]) -> dict[str, Column]:
         for key in keys:
@@ -85,9 +77,8 @@ class _DataSet:
 
     def _survey_camera(self, key: str) -> Camera:
         self._require_everywhere("timestamp", f"Without it no frame can be matched, so use --skip {key}")
-        kept = ((file, each) for file in self._files for each in file.episodes if each.index not in self._left_out)
-        clips = [self._clips.of(key, file, episode) for file, episode in kept]
-        return Camera(self._root, key, clips[0], metadata.is_depth(self._features.get(key, {})))
+        clips = [self._clips.of(key, file, episode) for file in self._files for episode in file.kept()]
+        return Camera(self._root, key, clips[0], metadata.is_depth(self._features.get(key, {})), self._account)
 
     def _require_everywhere(self, key: str, advice: str) -> None:
         if lacking := next((file for file in self._files if key not in file.types), None):

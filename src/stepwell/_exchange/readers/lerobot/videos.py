@@ -11,6 +11,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from stepwell._exchange.readers.lerobot import files
+from stepwell._exchange.source import Account
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 
@@ -27,13 +28,14 @@ class Clip(NamedTuple):
     path: str
     start: float = 0.0
     stop: float = math.inf
+    steps: int | None = None  # of the episode, if the whole video is its own
 
 
 class Camera:
     """It has one file open at a time, and its field is that of `first`'s frames."""
 
-    def __init__(self, root: Path, key: str, first: Clip, is_depth: bool) -> None:
-        self._root, self._key, self._clip = root, key, first
+    def __init__(self, root: Path, key: str, first: Clip, is_depth: bool, account: Account) -> None:
+        self._root, self._key, self._clip, self._account = root, key, first, account
         self._files, self._reformatter = contextlib.ExitStack(), VideoReformatter()
         self._path: str | None = None  # of the open file
         with contextlib.closing(self), self._explained():
@@ -46,7 +48,7 @@ class Camera:
 
     def begin(self, clip: Clip) -> None:
         """Goes to the next episode."""
-        self._clip = clip
+        self._clip, self._last_time = clip, -math.inf
         with self._explained():
             if clip.path != self._path:
                 self._open()
@@ -58,7 +60,8 @@ class Camera:
         frames = np.empty((len(timestamps), *self._shape), self.field.dtype)
         with self._explained():
             for row, timestamp in enumerate(timestamps.tolist()):
-                pixels = self._pixels(self._frame_at(self._clip.start + timestamp))
+                find = self._next_frame if self._stream.frames == self._clip.steps else self._frame_at
+                pixels = self._pixels(find(self._clip.start + timestamp))
                 if pixels.shape != self._shape:
                     raise ValueError(f"{self._path!r} has frames of {pixels.shape}, but the first is {self._shape}")
                 frames[row] = pixels
@@ -101,6 +104,20 @@ class Camera:
             if packet.is_corrupt or any(frame.is_corrupt or frame.time is None for frame in frames):
                 raise ValueError(f"{self._path!r} is cut short or damaged")
             yield from frames
+
+    def _next_frame(self, time: float) -> Any:
+        """With a frame for each step there is only one way to match them, so the times may be a wall clock's."""
+        if not time > self._last_time:
+            raise ValueError(f"the times of the steps in {self._path!r} don't rise: {time:.4f} s is out of order")
+        if (frame := next(self._frames, None)) is None:
+            raise ValueError(f"{self._path!r} is cut short: it ends before the step at {time:.4f} s")
+        if abs(frame.time - time) > self._tolerance:
+            self._account.doubt(
+                f"The frames of {self._key!r} aren't at their steps' times. They were taken in order, since the "
+                "videos have one for each step."
+            )
+        self._last_time, self._shown = time, frame.time
+        return frame
 
     def _frame_at(self, time: float) -> Any:
         """It only goes forward, so no frame is given twice."""

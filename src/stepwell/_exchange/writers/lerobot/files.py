@@ -16,7 +16,8 @@ DATA_MB, VIDEO_MB = 100, 200
 # A keyframe every 2 frames is LeRobot's own choice, for reading at random. With no look-ahead few frames are held.
 CRF, KEYFRAME_EVERY = 18, 2
 _X264 = {"crf": str(CRF), "g": str(KEYFRAME_EVERY), "preset": "veryfast", "tune": "zerolatency"}
-_MOST_BATCHES_HELD = 256
+# Each small batch that is held keeps the C allocator from using the gap of a freed frame again.
+_MOST_BATCHES_HELD = 8
 
 
 class Series:
