@@ -100,6 +100,19 @@ def test_an_export_has_robomimics_layout(store, tmp_path):
         stepwell.export_table(table, tmp_path / "a.hdf5")
 
 
+@pytest.mark.parametrize("target", ["a.npz", "a.hdf5", "minari:a-v0"])
+def test_an_export_of_the_newest_steps_has_just_those(target, store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    for n in range(10):
+        step = {"obs": n, "next_obs": n + 2, "action": 0, "reward": 0, "terminated": False, "truncated": False}
+        store.table("t").add(step, stream=n % 2)
+    stepwell.export_table(store.tables["t"].newest(5), target)
+    episodes = [episode.read() for episode in stepwell.import_table(target, store, "copy").episodes()]
+    found = sorted((episode["obs"].tolist(), episode.t.tolist()) for episode in episodes)
+    assert found == [([5, 7, 9], [2, 3, 4]), ([6, 8], [3, 4])]
+
+
 def test_a_table_with_no_obs_or_reward_is_exported_too(store, tmp_path):
     store.table("t").add_episode({"img": np.ones((3, 16, 16, 3), "u1"), "state": np.ones((3, 2)), "action": [1, 2, 3]})
     stepwell.export_table(store.tables["t"], tmp_path / "a.h5")

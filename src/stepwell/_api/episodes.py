@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, overload
@@ -67,6 +69,16 @@ class Episode:
 def id_at(episode: Episode, index: int) -> int:
     """The id of its step at that index."""
     return episodes.id_at(source_of(episode), episode.id, span_of(episode), index)
+
+
+def since(episode: Episode, first_id: int) -> Episode:
+    """Its steps from that id on, of which there must be one."""
+    if episode._first >= first_id:
+        return episode
+    skipped = bisect.bisect_left(range(len(episode)), first_id, key=lambda index: id_at(episode, index))
+    part = copy.copy(episode)
+    part._first, part._length, part.whole = id_at(episode, skipped), len(episode) - skipped, False
+    return part
 
 
 def span_of(episode: Episode) -> episodes.Span:

@@ -5,9 +5,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from stepwell._api import store
+import numpy as np
+
+from stepwell._api import episodes, store
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, View, rule_of, table_of
+from stepwell._api.view import StepsOfTable, View, fixed_steps, rule_of, table_of
 from stepwell._tables import usage
 
 # Is told the share of the work that is done, from 0 to 1.
@@ -16,6 +18,12 @@ Progress = Callable[[float], object]
 
 def steps_at_once(table: StepsOfTable) -> int:
     return usage.steps_at_once(handle_of(table))
+
+
+def episodes_of(source: StepsOfTable) -> Iterator[episodes.Episode]:
+    """Unlike `source.episodes()`, it gives only what a view of the newest steps has of each."""
+    first_id = int(fixed_steps(source).at(np.array([0]))[0]) if rule_of(source).newest else 0
+    return (episodes.since(episode, first_id) for episode in source.episodes())
 
 
 @contextlib.contextmanager

@@ -43,6 +43,7 @@ def find_lengths(entries: list[Entry], episodes: int, length: int, request: Requ
     key = (request.episodes or "").partition(":")[2]
     entry = find(entries, key) if key else _named_lengths(entries, episodes)
     if entry is None:
+        request.require_room(episodes * length)
         _doubt_padding(entries, episodes, length, request)
         return np.full(episodes, length), None
     request.account.note(f"Their lengths are given by {entry.key!r}, and the rest is padding.")

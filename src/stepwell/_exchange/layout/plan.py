@@ -38,6 +38,7 @@ def make_plan(part: Part, request: Request, *, may_have_filler: bool) -> Plan:
     arrays = [entry for entry in entries if entry.column.shape and (part.place or not _is_metadata(entry))]
     if not any(entry.column.rows and 0 not in entry.column.shape for entry in arrays) and not part.place:
         return Plan(part, Runs.of_lengths(np.zeros(0)))
+    request.require_room(leader_of(arrays).column.rows)
     is_asked_for_axis = (request.episodes or "").startswith("axis") and not part.place
     if (not part.name or is_asked_for_axis) and axis.has_episode_axis(arrays, request):
         plan = _plan_with_axis(part, arrays, request)
@@ -62,7 +63,6 @@ def _plan_with_axis(part: Part, entries: list[Entry], request: Request) -> Plan:
         raise ValueError(f"--episodes axis needs [episodes, T, ...], but {leader.key!r} is {leader.column.shape}")
     count, length = leader.column.shape[:2]
     request.account.note("Its arrays are shaped [episodes, T, ...].")
-    request.require_room(count)
     lengths, spent = axis.find_lengths(entries, count, length, request)
     plan, misfits = Plan(part, Runs.of_lengths(lengths)), []
     for entry in (entry for entry in entries if not entry.is_skipped and entry is not spent):
@@ -83,7 +83,6 @@ def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_fill
     rows = leader.column.rows
     if not rows and part.name:
         return Plan(part, Runs.of_lengths(np.zeros(0)))
-    request.require_room(rows)
     runs = episodes.find_runs(part, entries, rows, request) if rows else Runs.of_lengths(np.zeros(0))
     plan, misfits = Plan(part, runs), []
     plan.has_filler = may_have_filler and bool(rows) and filler.has_filler(part.name, entries, runs)

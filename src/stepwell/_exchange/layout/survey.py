@@ -67,6 +67,8 @@ class _Survey:
 
     def _add(self, plan: Plan) -> None:
         fields, where = {take.name: _field_of(take) for take in plan.takes}, f"in {plan.part.name}"
+        if self.steps and fields.keys().isdisjoint(self.fields):
+            raise ValueError(f"{plan.part.name} has none of the arrays of those before it. Move out what is no episode")
         if self.steps and (odd := sorted(fields.keys() ^ self.fields.keys(), key=lambda name: (len(name), name))):
             infos = ", or all infos with --no-infos" if odd[0].startswith("info") else ""
             raise ValueError(f"{where}: {odd[0]!r} isn't in every episode. Leave it out with --skip{infos}")

@@ -49,7 +49,7 @@ class _Export:
 
     def write(self, env: Any, progress: exporting.Progress) -> int:
         data, steps, total = self._file.create_group("data"), 0, len(self._source)
-        for number, episode in enumerate(self._source.episodes()):
+        for number, episode in enumerate(exporting.episodes_of(self._source)):
             self._write_episode(data.create_group(f"demo_{number}"), episode)
             steps += len(episode)
             progress(steps / max(steps, total))

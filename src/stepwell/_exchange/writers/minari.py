@@ -96,7 +96,7 @@ class _Export:
 
     def _buffers(self) -> Iterator[EpisodeBuffer]:
         done, total, at_once, index = 0, len(self._steps), exporting.steps_at_once(self._table), itertools.count()
-        for episode in self._source.episodes():
+        for episode in exporting.episodes_of(self._source):
             columns, first_t = self._read(episode, at_once)
             # Where `obs` isn't the previous `next_obs`, T + 1 observations can't hold both.
             edges = [0, *self._breaks(columns), len(episode)]
