@@ -10,7 +10,8 @@ import pytest
 from support.contents import by_episode
 
 ROOT = Path(__file__).parent.parent
-OUTPUTS = {"README.md": "(256, 4) (256,) (256,)\n", "docs/api.md": "", "docs/collecting.md": "", "docs/exchange.md": ""}
+SILENT = ["api", "collecting", "exchange", "importing", "lerobot"]
+OUTPUTS = {"README.md": "(256, 4) (256,) (256,)\n"} | {f"docs/{page}.md": "" for page in SILENT}
 
 
 @pytest.mark.parametrize("page", OUTPUTS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stepwell._errors import AlreadyExists, os_errors
-from stepwell._os.syncing import sync_file
+from stepwell._os.syncing import sync_file, sync_folder
 
 
 @contextlib.contextmanager
@@ -32,12 +32,31 @@ def write(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def whole_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
     """A file whose bytes are durable before it has its name."""
-    if not replace and os.path.lexists(path):
-        raise AlreadyExists(f"{str(path)!r} exists already. Remove it, or choose another name.", errno.EEXIST)
+    if not replace:
+        _refuse_existing(path)
     with os_errors("write", str(path)), draft_of(path) as draft, draft.open("x+b") as file:
         yield file
         file.flush()
         sync_file(file.fileno())
+
+
+@contextlib.contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yields an empty draft of a new folder. What is written there is durable before it has its name."""
+    _refuse_existing(path)
+    with os_errors("write", str(path)), draft_of(path) as draft:
+        draft.mkdir(parents=True)
+        yield draft
+        for folder, _, names in os.walk(draft):
+            for name in names:
+                with open(os.path.join(folder, name), "rb") as file:
+                    sync_file(file.fileno())
+            sync_folder(folder)
+
+
+def _refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise AlreadyExists(f"{str(path)!r} exists already. Remove it, or choose another name.", errno.EEXIST)
 
 
 def remove(path: Path) -> None:

@@ -16,7 +16,7 @@ from stepwell._exchange.options import Options
 from stepwell._exchange.readers.lerobot import episodes, files, metadata
 from stepwell._exchange.readers.lerobot.metadata import INFO, Record
 from stepwell._exchange.source import Account, reading
-from stepwell._exchange.writers.lerobot.whole_folder import whole_folder
+from stepwell._os.atomic import whole_folder
 from stepwell._schema import names
 from stepwell._schema.field import Field
 from stepwell._schema.pictures import picture_axes

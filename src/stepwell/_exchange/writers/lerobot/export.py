@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, fixed_steps, table_of
 from stepwell._errors import FieldError, UsageError, warn
-from stepwell._exchange.exporting import Progress, held_still, steps_at_once
+from stepwell._exchange.exporting import Progress, episodes_of, held_still, steps_at_once
 from stepwell._exchange.writers.lerobot.data_set import DataSet
 from stepwell._exchange.writers.lerobot.features import BOOKKEEPING, Feature, is_task, plan
-from stepwell._exchange.writers.lerobot.whole_folder import whole_folder
+from stepwell._os.atomic import whole_folder
 from stepwell._schema import names
 from stepwell._schema.pictures import picture_axes
 
@@ -59,7 +57,7 @@ class _Export:
             stats = self._stats()
             progress(_STATS_SHARE)
             most = steps_at_once(self._source)
-            for episode in self._source.episodes():
+            for episode in episodes_of(self._source):
                 data_set.add_episode(self._pieces(episode, most))
                 progress(_STATS_SHARE + (1 - _STATS_SHARE) * data_set.steps / len(self._steps))
             if data_set.steps != len(self._steps):
@@ -74,13 +72,10 @@ class _Export:
         return {feature.key: feature.stats(stats[feature.name]) for feature in numeric}
 
     def _pieces(self, episode: Episode, most: int) -> Iterator[tuple[dict[str, Any], list[str]]]:
-        """A view of the newest steps may have only a part of an episode."""
         task = self._task_of(episode)
         for batch in episodes.pieces(episode, self._wanted, most):
-            if len(rows := np.flatnonzero(self._steps.contains(batch.ids))):
-                flat = names.flatten(batch, self._where)
-                steps = {name: column[rows[0] : rows[-1] + 1] for name, column in flat.items()}
-                yield steps, list(steps["task"]) if self._has_tasks else [task] * len(rows)
+            steps = names.flatten(batch, self._where)
+            yield steps, list(steps["task"]) if self._has_tasks else [task] * len(batch.ids)
 
     def _task_of(self, episode: Episode) -> str:
         labels = episode.labels
