@@ -11,13 +11,13 @@ NATIVE := $(shell find native -name '*.?pp')
 INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(NATIVE)
 
 # Each suite has a process of its own, since forking one that has imported every framework is slow. The longest go first.
-FIRST := $(addprefix tests/,ray integrations scenarios doctor crashes collect examples store)
-SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging tests/with_lerobot,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
+FIRST := $(addprefix tests/,crashes ray integrations scenarios conformance doctor collect store)
+SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging tests/with_%,$(patsubst %/,%,$(sort $(dir $(wildcard tests/*/test_*.py)))))
 # These never wait on a clock, so they run beside the rest, in the time that those leave idle.
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) stress threads platforms older packages bench lerobot bench-lerobot clean
+.PHONY: demo test patient lint docs $(SUITES) long stress threads platforms older packages bench lerobot bench-lerobot clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -38,7 +38,10 @@ lint: .venv/.installed
 	.venv/bin/lint-imports
 
 $(SUITES): .venv/.installed
-	.venv/bin/pytest -q $@
+	.venv/bin/pytest -q -m "not long" $@
+
+long: .venv/.installed
+	OMP_NUM_THREADS=1 .venv/bin/pytest -q -m long $(SUITES)
 
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py

@@ -1,7 +1,10 @@
 """Short runs of the examples that learn from labelled episodes, goals and demonstrations."""
 
+import pytest
 from scenarios.running import run, summary
 from support import STRESS
+
+pytestmark = pytest.mark.long
 
 
 def test_cloning_learns_from_the_successes_and_resumes_in_mid_epoch(tmp_path):

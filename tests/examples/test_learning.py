@@ -35,6 +35,7 @@ def test_dqn_trains_on_an_atari_game(tmp_path):
         assert len(set(replay.priorities(replay.ids))) > 20, "TD errors are written back"
 
 
+@pytest.mark.long
 def test_drqv2_fits_its_critic_to_rendered_frames(tmp_path):
     small = ("--size", 32, "--hidden", 64, "--batch", 16, "--lr", 1e-3, "--steps", 300, "--warmup", 100)
     result = summary(run("drqv2.py", "--task", "cartpole-balance", *small, "--store", tmp_path / "store"))
@@ -58,6 +59,7 @@ if STRESS:
         assert result["return"] > -700  # random play scores about -1,200
 
 
+@pytest.mark.long
 def test_r2d2_sac_keeps_rss_flat_beyond_ram(r2d2):
     result, log = r2d2
     # Torch takes its own working memory during the first updates, which the second row follows.
@@ -67,6 +69,7 @@ def test_r2d2_sac_keeps_rss_flat_beyond_ram(r2d2):
     assert max(row["rss_mb"] for row in later) - warm["rss_mb"] < budget_mb
 
 
+@pytest.mark.long
 def test_plot_draws_returns_and_rss(r2d2, tmp_path):
     run("plot.py", r2d2[1], tmp_path / "curves.png")
     red, _, blue, _ = matplotlib.image.imread(tmp_path / "curves.png").transpose(2, 0, 1)
@@ -74,6 +77,7 @@ def test_plot_draws_returns_and_rss(r2d2, tmp_path):
         assert panel.any(0).mean() > 0.5, "a blue curve crosses each half"
 
 
+@pytest.mark.long
 def test_apex_learns_from_every_actor_at_its_replay_ratio():
     args = ("--actors", 2, "--ratio", 32, "--updates", 2_000, "--eval-every", 10_000, "--final-episodes", 10)
     result = summary(run("apex.py", *args))
