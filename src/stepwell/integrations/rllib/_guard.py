@@ -12,8 +12,7 @@ from stepwell._doctor.guard import Guard, report, restart_after, settings_of
 from stepwell._doctor.run import restarts
 from stepwell._errors import UsageError, warn
 from stepwell._os import atomic
-
-__all__ = ["GuardCallback"]
+from stepwell.integrations.rllib import _installing
 
 
 class GuardCallback(RLlibCallback):
@@ -53,6 +52,7 @@ class GuardCallback(RLlibCallback):
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
         if saved := self._checkpoints():
+            _installing.install_early(algorithm)
             algorithm.restore_from_path(str(saved[-1]))
 
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
