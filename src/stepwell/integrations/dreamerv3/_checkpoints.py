@@ -21,7 +21,7 @@ from stepwell.integrations.dreamerv3 import _saved
 
 def local_path(directory: Any) -> str | None:
     """DreamerV3's own paths are known by their text."""
-    if directory is None or directory == "":
+    if directory is None or not str(directory):
         return None
     if "://" in str(directory):
         raise Unsupported(f"`directory` must be on a local disk, got {str(directory)!r}. Choose a local logdir.")

@@ -44,13 +44,13 @@ class Bfloat16(Form):
         return not int(np.bitwise_or.reduce(values.view(np.uint32), axis=None)) & 0xFFFF
 
     def pack(self, values: Array) -> Array:
+        # A cast in this direction would change the bits of a NaN.
         halves = np.empty(values.shape, np.uint16)
         np.right_shift(values.view(np.uint32), 16, out=halves, casting="unsafe")
         return halves.view(self.field().dtype)
 
     def unpack(self, packed: Array) -> Array:
-        bits: Array = np.left_shift(packed.view(np.uint16), 16, dtype=np.uint32)
-        return bits.view(np.float32)
+        return packed.astype(np.float32)
 
 
 class OneHot(Form):
@@ -67,7 +67,8 @@ class OneHot(Form):
 
     def pack(self, values: Array) -> Array:
         is_hot = values != 0
-        return np.where(is_hot.any(-1), is_hot.argmax(-1), self.shape[-1]).astype(self.field().dtype)
+        places: Array = np.where(is_hot.any(-1), is_hot.argmax(-1), self.shape[-1])
+        return places.astype(self.field().dtype)
 
     def unpack(self, packed: Array) -> Array:
         classes, places = self.shape[-1], packed.reshape(-1)

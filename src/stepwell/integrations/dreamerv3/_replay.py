@@ -61,8 +61,8 @@ class Replay:
         self.capacity = arguments.whole(capacity, "capacity", 1) if capacity else None
         self.chunksize, self.online = arguments.whole(chunksize, "chunksize", 1), flag(online, "online")
         self.directory, self.save_wait, self.name = _checkpoints.local_path(directory), save_wait, name
-        self.metrics = {"samples": 0, "inserts": 0, "updates": 0}
-        self._rng = np.random.default_rng(seed)
+        self.metrics = {"inserts": 0, "samples": 0, "updates": 0}
+        self._rng = np.random.Generator(np.random.PCG64(seed))
         self._use(self._open(store, None if name == _UNNAMED else name))
 
     def __len__(self) -> int:
@@ -140,11 +140,13 @@ class Replay:
         with self._ring.locked:
             state, contents = dict(vars(self)), self._contents
             del state["_contents"]
-            return state | {"queue": list(contents.queue), "inserted": contents.inserted}
+            rng = self._rng.bit_generator.state
+            return state | {"_rng": rng, "queue": list(contents.queue), "inserted": contents.inserted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         queue, inserted = state.pop("queue"), state.pop("inserted")
-        vars(self).update(state)
+        vars(self).update(state, _rng=np.random.Generator(np.random.PCG64()))
+        self._rng.bit_generator.state = state["_rng"]
         self._use(self._ring)
         self._contents.queue.extend(queue)
         self._contents.inserted = inserted
@@ -181,5 +183,5 @@ def _with_ends_marked(data: dict[str, Array]) -> dict[str, Array]:
     if "is_first" in data:
         data["is_first"][:, 0] = True
         if "is_last" in data:
-            data["is_last"][:, :-1] |= data["is_first"][:, 1:]
+            data["is_last"][:, :-1][data["is_first"][:, 1:] != 0] = True
     return data

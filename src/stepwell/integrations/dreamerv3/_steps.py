@@ -60,6 +60,10 @@ class Steps:
         forms = self.forms
         if unknown := values.keys() - forms.keys():
             raise FieldError(f"got the unknown keys {names.some(sorted(unknown))}. The steps have {names.some(forms)}.")
+        # One step's value may be broadcast, as in DreamerV3. Rows of them would be spread along the wrong axes.
+        for key, array in values.items() if axes else ():
+            if array.shape != (shape := (*axes, *forms[key].shape)):
+                raise FieldError(f"key {key!r}: expected shape {shape}, got {array.shape}.")
         return {key: fit(key, array, axes, forms[key]) for key, array in values.items()}
 
     def add(self, step: Mapping[str, Array], stream: Key) -> int:
@@ -74,7 +78,7 @@ class Steps:
     def read(self, ids: Array, keys: Iterable[str] | None = None, length: int | None = None) -> dict[str, Array]:
         """With `length`, the window that starts at each id, and its steps' ids as "stepid"."""
         forms = self.forms if keys is None else {key: self.forms[key] for key in keys}
-        batch: Any = self.ring.table.get(ids, length=length, fields=keys and [_PREFIX + key for key in forms])
+        batch: Any = self.ring.table.get(ids, length=length, fields=[_PREFIX + key for key in forms])
         if length and not batch.mask.all():
             raise BadState(f"{self.ring.handle.where} has lost steps of a window. Call `load` to go on without them.")
         values = {key: form.unpack(batch[_PREFIX + key]) for key, form in forms.items()}
