@@ -216,6 +216,13 @@ def test_a_zarr_array_is_never_unpickled(change, store, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_missing_chunk_gets_a_warning(store, tmp_path):
+    path = save_zarr(tmp_path / "a", flat("obs", "action") | {"dones": last_rows()})
+    (path / "action" / "1.0").unlink()
+    with pytest.warns(UserWarning, match="'action' lacks the files of some chunks"):
+        stepwell.import_table(path, store)
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-9])
 

@@ -46,7 +46,6 @@ def labels_of(table):
         ("indices", ENDS[:-1], False),
         ("index", [0, *ENDS], False),
         ("ep_lens", np.float64(LENGTHS), False),
-        ("sizes", LENGTHS, True),
     ],
 )
 def test_episodes_come_from_whatever_the_file_has(key, marker, is_stored, load):
@@ -70,6 +69,32 @@ def test_episodes_come_from_whatever_the_file_has(key, marker, is_stored, load):
 def test_the_option_outranks_what_the_file_has(how, marker, load):
     arrays = flat() | {"mine": marker, "terminals": np.arange(17) == 2, "episode": np.arange(17) // 6}
     check(load(arrays, episodes=f"{how}:mine"))
+
+
+@pytest.mark.parametrize("marker", [LENGTHS, ENDS])
+def test_integers_of_any_name_that_fit_are_a_guess(marker, load):
+    with pytest.warns(UserWarning, match="'sizes' is taken for the episodes'.*--skip sizes"):
+        check(load(flat(*NO_NEXT) | {"sizes": marker}), next_obs=None)
+
+
+@pytest.mark.parametrize(("how", "shift"), [("ends", 0), ("starts", 1)])
+def test_each_env_of_a_rollout_has_its_own_episodes(how, shift, load):
+    obs = np.array([[10, 20], [11, 21], [30, 22], [31, 40], [32, 41]])
+    dones = np.roll(np.isin(obs, [11, 22]), shift, axis=0)
+    arrays = {"obs": obs[..., None], "actions": -obs, "rewards": obs / 2, "dones": dones}
+    with pytest.warns(UserWarning) as caught:
+        assert len(load(arrays)) == 5
+    assert "--episodes ends:dones" in str(caught[0].message)
+    episodes = load(arrays, episodes=f"{how}:dones").episodes()
+    found = [((-episode.read()["action"]).tolist(), episode.finished) for episode in episodes]
+    assert found == [([10, 11], True), ([20, 21, 22], True), ([30, 31, 32], False), ([40, 41], False)]
+
+
+def test_names_that_sampling_would_misread_get_a_warning(load):
+    with pytest.warns(UserWarning, match="--rename obs_next=next_obs"):
+        check(load(flat(*NO_NEXT) | {"obs_next": flat()["next_obs"], "dones": LAST}), next_obs="obs_next")
+    with pytest.warns(UserWarning, match="gives a timeout a discount of 0"):
+        load(flat() | {"dones": LAST, "timeouts": np.arange(17) == 3}, rename={"dones": "terminated"})
 
 
 def test_offsets_outrank_flags_and_the_user_is_told(load):
@@ -167,8 +192,12 @@ def test_padding_along_an_axis_is_left_out(load):
     arrays, t = stacked(LENGTHS, 8), np.arange(8)
     check(table := load(arrays | {"lengths": LENGTHS, "seed": [5, 6, 7, 8]}))
     assert labels_of(table) == [{"seed": seed} for seed in (5, 6, 7, 8)]
-    for marker in (LENGTHS, t < np.c_[LENGTHS], t >= np.c_[LENGTHS] - 1):
+    for marker in (LENGTHS, t < np.c_[LENGTHS], t == np.c_[LENGTHS] - 1):
         check(load(arrays | {"mine": marker}, episodes="axis:mine"))
+    for name, marker in (("dones", t >= np.c_[LENGTHS] - 1), ("is_pad", t >= np.c_[LENGTHS])):
+        check(load(arrays | {"mine": marker}, episodes="axis:mine", rename={"mine": name}))
+        with pytest.raises(ValueError, match="--rename mine=is_pad"):
+            load(arrays | {"mine": marker}, episodes="axis:mine")
     with pytest.warns(UserWarning, match="--episodes axis:dones"):
         assert len(load(arrays | {"dones": t >= np.c_[LENGTHS] - 1}, episodes="axis")) == 32
 
@@ -200,8 +229,11 @@ def with_filler(episode, length):
     }
 
 
-def test_dreamers_first_row_is_filler(load):
+@pytest.mark.parametrize("version", [2, 3])
+def test_dreamers_filler_is_left_out(version, load):
     episodes = [with_filler(*each) for each in enumerate(LENGTHS)]
+    for episode in episodes if version == 3 else ():
+        episode["action"] = np.roll(episode["action"], -1, axis=0)
     table = load({key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]})
     check(table, obs="image", next_obs="next_image")
     batch = table.get(table.ids)
@@ -244,7 +276,7 @@ def test_episodes_may_differ_in_dtype_and_in_length_of_state(store, tmp_path):
     assert labels_of(table) == [{"success": False}, {"success": True}]
 
 
-@pytest.mark.parametrize("form", ["episode_{n}/{key}", "data/{n}/{key}", "{key}_{n}", "take{n}x/{key}"])
+@pytest.mark.parametrize("form", ["episode_{n}/{key}", "data/{n}/{key}", "{key}_{n}", "ep{n}_{key}", "take{n}x/{key}"])
 def test_a_group_for_each_episode(form, load):
     episodes = [episode_arrays(*each) for each in enumerate(LENGTHS)]
     check(load({form.format(n=n, key=key): episodes[n][key] for n in (3, 0, 1, 2) for key in episodes[n]}))

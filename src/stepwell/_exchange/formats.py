@@ -86,6 +86,8 @@ def _is_zarr(folder: Path) -> bool:
 
 def _find_in_folder(folder: Path) -> Found:
     """Files in the folder itself hide those further down."""
+    if inner := next(folder.glob("*/meta/info.json"), None):
+        raise UsageError(f"can't import {str(folder)!r}: name one data set in it, such as {str(inner.parents[1])!r}.")
     for pattern in ("*", "*/*", "*/*/*"):
         if files := folders.files_in(folder, _EPISODE_SUFFIXES, pattern):
             return Found(folder, EPISODE_FILES, files)

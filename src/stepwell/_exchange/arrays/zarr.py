@@ -5,6 +5,7 @@ The metadata is read here first, because Zarr would use any codec that it names,
 
 import bisect
 import contextlib
+import math
 import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
@@ -77,7 +78,9 @@ class ZarrGroup:
         first, last = (bisect.bisect(self._names, self._top + key + end) for end in ("/", "/\U0010ffff"))
         chunks = [name for name in self._names[first:last] if posixpath.basename(name)[0] in "c0123456789"]
         if len(chunks) < array.nchunks and not getattr(array, "shards", None):
-            self._request.account.note(f"Some chunks of {key!r} have no file, which in Zarr means its fill value.")
+            # Zarr writes no chunk that is all fill value, as many of a flag's or a sparse reward's are.
+            say = self._request.account.doubt if math.prod(array.shape[1:]) > 1 else self._request.account.note
+            say(f"{key!r} lacks the files of some chunks. Zarr reads those as the fill value, {array.fill_value}.")
         for name in chunks if is_blosc else ():
             with self._open_file(name) as file:
                 stated_size = int.from_bytes(file.read(16)[12:], "little")

@@ -27,6 +27,13 @@ def has_episode_axis(entries: list[Entry], request: Request) -> bool:
         return False
     if _is_surely_episodes(entries, timed, *shape[:2]):
         return True
+    if scattered := _scattered_flag(entries, *shape[:2]):
+        request.account.doubt(
+            f"{scattered.key!r} has {shape[1]:,} flags in a row. If the arrays are shaped [T, envs, ...], use "
+            f"--episodes ends:{scattered.key}, or starts:{scattered.key} if it marks first steps. "
+            "If they are shaped [episodes, T, ...], use --episodes axis."
+        )
+        return False
     is_guessed = shape[1] > shape[0] and shape[1] >= _LEAST_GUESSED_LENGTH
     request.account.doubt(
         f"its arrays are taken for {shape[0]:,} episodes of {shape[1]:,} steps. "
@@ -85,6 +92,14 @@ def _end_flags(entries: list[Entry], episodes: int, length: int) -> dict[Entry, 
     return {entry: flags.true_rows(column) for entry, column in merged.items() if flags.is_flag(column)}
 
 
+def _scattered_flag(entries: list[Entry], episodes: int, length: int) -> Entry | None:
+    """One that is false again later in its row, as no episode's is."""
+    for entry, ends in _end_flags(entries, episodes, length).items():
+        if not np.isin(ends[ends % length < length - 1] + 1, ends).all():
+            return entry
+    return None
+
+
 def _doubt_padding(entries: list[Entry], episodes: int, length: int, request: Request) -> None:
     for entry, ends in _end_flags(entries, episodes, length).items():
         if (ends % length < length - 1).any():
@@ -95,9 +110,19 @@ def _doubt_padding(entries: list[Entry], episodes: int, length: int, request: Re
 
 
 def _lengths_of_flags(entry: Entry, episodes: int, length: int) -> Array:
-    """A mask is true at each real step, and so at every first one. Any other flag is true at the last real step."""
+    """From a mask of the real steps, a mask of the padding, or a flag at the last real step."""
     episode, t = np.divmod(flags.true_rows(Merged(entry.column)), length)
-    is_mask = np.count_nonzero(t == 0) == episodes and not entry.is_called(vocabulary.END_FLAGS)
-    lengths = np.full(episodes, 0 if is_mask else length)
-    (np.maximum if is_mask else np.minimum).at(lengths, episode, t + 1)
+    is_end = entry.is_called(vocabulary.END_FLAGS)
+    if np.count_nonzero(t == 0) == episodes and not is_end:
+        lengths = np.zeros(episodes, np.int64)
+        np.maximum.at(lengths, episode, t + 1)
+        return lengths
+    is_padding = "pad" in f"{entry.key} {entry.name}".lower()
+    if not is_end and not is_padding and len(np.unique(episode)) < len(episode):
+        raise ValueError(
+            f"{entry.key!r} may turn true at an episode's last step or at its first row of padding. "
+            f"Say which, with --rename {entry.key}=dones or --rename {entry.key}=is_pad"
+        )
+    lengths = np.full(episodes, length)
+    np.minimum.at(lengths, episode, t if is_padding else t + 1)
     return lengths

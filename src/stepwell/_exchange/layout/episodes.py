@@ -77,7 +77,7 @@ class _Finder:
             self._account.note(f"Episodes are marked by {quoted(marks)}.")
         unmarked = self._jumps(boundaries)
         if not marks and not len(unmarked):
-            self._account.doubt(f"nothing in it marks where episodes end, so it is one episode. If not, use {OPTION}.")
+            self._account.doubt(f"found no end of an episode, so it is one episode. If not, use {OPTION}.")
         has_only_starts = bool(marks) and all(entry.is_called(vocabulary.START_FLAGS) for entry in marks)
         last_is_cut = self._steps not in boundaries and not has_only_starts
         return Runs.split_at(np.concatenate([boundaries, unmarked]), self._steps, last_is_cut=last_is_cut)
@@ -133,10 +133,14 @@ class _Finder:
                         found["ends", entry] = offsets.runs_of_ends(entry, self._steps)
                     else:
                         found["lengths", entry] = offsets.runs_of_lengths(entry, self._steps)
+        for kind, entry in found:
+            self._account.doubt(
+                f"{entry.key!r} is taken for the episodes' {kind}. If it isn't, use --skip {entry.key}."
+            )
         return self._agreed(found)
 
     def _jumps(self, boundaries: np.ndarray) -> np.ndarray:
-        if not (pairs := jumps.find_pairs(self._entries, self._steps)):
+        if not (pairs := jumps.find_pairs([entry for entry in self._entries if entry not in self._short])):
             return boundaries[:0]
         found = jumps.find_jumps(pairs, boundaries, self._request.piece_bytes)
         mismatch = f"`{pairs[0][0].name}` isn't the previous row's `{pairs[0][1].name}`"

@@ -11,9 +11,9 @@ Pair = tuple[Entry, Entry]
 _SUCCESSORS = ("next_{}", "{}_next", "next/{}", "new_{}", "{}_new")
 
 
-def find_pairs(entries: list[Entry], steps: int) -> list[Pair]:
+def find_pairs(entries: list[Entry]) -> list[Pair]:
     """A file without `obs` goes by its other pairs of X and next_X."""
-    by_name = {entry.name: entry for entry in entries if entry.column.rows == steps and _is_plain(entry.column)}
+    by_name = {entry.name: entry for entry in entries if _is_plain(entry.column)}
     pairs = [
         (entry, later)
         for entry in by_name.values()

@@ -15,6 +15,7 @@ _MAX_ARRAYS = 2 * names.MAX_FIELDS
 _NUMBERED = re.compile(r"\D*\d+")
 _NAMED_AS_EPISODE = re.compile(r"(.*[_ -])?(demo|ep|traj|rollout|trial|path|game)[a-z]*[_ -]?\d+|\d+", re.IGNORECASE)
 _BY_SUFFIX, _MOST_LIKELY_AGENTS = "*_", 4
+_NUMBER_AT_START = re.compile(r"((?:demo|ep|traj)[a-z]*_?\d+)_([^/]+)")
 _NUMBER_AT_END = re.compile(r"(.+)_(\d+)")
 
 
@@ -82,7 +83,7 @@ def flat_keys(container: Container) -> dict[str, str]:
 
 
 def _groupings(keys: Sequence[str]) -> Iterator[dict[str, dict[str, str]]]:
-    """The ways in which the keys might fall into episodes: by groups at some depth, or as d3rlpy's `actions_7`."""
+    """How the keys might fall into episodes: by groups at some depth, as `actions_7`, or as `ep7_actions`."""
     for depth in (1, 2, 3):
         groups: dict[str, dict[str, str]] = {}
         for key in keys:
@@ -94,6 +95,10 @@ def _groupings(keys: Sequence[str]) -> Iterator[dict[str, dict[str, str]]]:
     groups = {}
     for match in filter(None, map(_NUMBER_AT_END.fullmatch, keys)):
         groups.setdefault(_BY_SUFFIX + match[2], {})[match[1]] = match[0]
+    yield groups
+    groups = {}
+    for match in filter(None, map(_NUMBER_AT_START.fullmatch, keys)):
+        groups.setdefault(match[1], {})[match[2]] = match[0]
     yield groups
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwell._exchange.arrays.column import Column, Merged
-from stepwell._exchange.layout import axis, episodes, filler, vocabulary
+from stepwell._exchange.layout import advice, axis, envs, episodes, filler, vocabulary
 from stepwell._exchange.layout.entries import Entry, entries_of, leader_of, quoted
+from stepwell._exchange.layout.filler import Filler
 from stepwell._exchange.layout.parts import Part
 from stepwell._exchange.layout.runs import Runs
 from stepwell._exchange.naming import refuse_clashes
@@ -30,7 +31,7 @@ class Plan:
     runs: Runs
     takes: list[Take] = dataclasses.field(default_factory=list)
     label_columns: dict[str, Column] = dataclasses.field(default_factory=dict)  # with a row for each run
-    has_filler: bool = False
+    filler: Filler | None = None
 
 
 def make_plan(part: Part, request: Request, *, may_have_filler: bool) -> Plan:
@@ -40,7 +41,9 @@ def make_plan(part: Part, request: Request, *, may_have_filler: bool) -> Plan:
         return Plan(part, Runs.of_lengths(np.zeros(0)))
     request.require_room(leader_of(arrays).column.rows)
     is_asked_for_axis = (request.episodes or "").startswith("axis") and not part.place
-    if (not part.name or is_asked_for_axis) and axis.has_episode_axis(arrays, request):
+    if not part.place and (flag := envs.flag_for_each_env(arrays, request)):
+        plan = _plan_of_envs(part, arrays, flag, request)
+    elif (not part.name or is_asked_for_axis) and axis.has_episode_axis(arrays, request):
         plan = _plan_with_axis(part, arrays, request)
     else:
         plan = _plan_flat(part, arrays, request, may_have_filler and not part.is_time_aligned)
@@ -49,6 +52,10 @@ def make_plan(part: Part, request: Request, *, may_have_filler: bool) -> Plan:
             plan.label_columns[entry.name] = entry.column
         else:
             request.account.leave_out(entry.key, "isn't an array of steps")
+    if not part.is_time_aligned:
+        advice.advise(arrays, request.account)
+    for name in plan.label_columns:
+        request.account.note(f"{name!r} has one value for each episode, and becomes a label.")
     refuse_clashes((take.key, take.name) for take in plan.takes)
     return plan
 
@@ -78,6 +85,17 @@ def _plan_with_axis(part: Part, entries: list[Entry], request: Request) -> Plan:
     return plan
 
 
+def _plan_of_envs(part: Part, entries: list[Entry], flag: Entry, request: Request) -> Plan:
+    steps, count = flag.column.shape[:2]
+    request.account.note("Its arrays are shaped [T, envs, ...], and each env has episodes of its own.")
+    request.require_room(steps * count)
+    kept, rows = [entry for entry in entries if not entry.is_skipped], np.arange(steps * count)
+    misfits = [entry for entry in kept if entry.column.shape[:2] != (steps, count)]
+    _refuse(misfits, flag, f"{steps:,} steps of {count:,} envs")
+    takes = [Take(entry.key, entry.name, Merged(entry.column), rows) for entry in kept]
+    return Plan(part, envs.runs_of(flag, request), takes)
+
+
 def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_filler: bool) -> Plan:
     leader = leader_of(entries)
     rows = leader.column.rows
@@ -85,7 +103,7 @@ def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_fill
         return Plan(part, Runs.of_lengths(np.zeros(0)))
     runs = episodes.find_runs(part, entries, rows, request) if rows else Runs.of_lengths(np.zeros(0))
     plan, misfits = Plan(part, runs), []
-    plan.has_filler = may_have_filler and bool(rows) and filler.has_filler(part.name, entries, runs)
+    plan.filler = filler.find_filler(part.name, entries, runs) if may_have_filler and rows else None
     for entry in (entry for entry in entries if not entry.is_skipped and entry not in runs.spent):
         if takes := _takes_of(entry, plan, rows, request):
             plan.takes += takes
@@ -96,7 +114,7 @@ def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_fill
     _refuse(misfits, leader, f"{rows:,} steps in {np.count_nonzero(runs.ends):,} episodes")
     if not part.is_time_aligned:
         _add_terminated(plan, entries, request)
-    if plan.has_filler:
+    if plan.filler:
         plan.runs = runs._replace(lengths=np.maximum(runs.lengths - 1, 0))
     return plan
 
@@ -104,11 +122,9 @@ def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_fill
 def _takes_of(entry: Entry, plan: Plan, rows: int, request: Request) -> list[Take]:
     column, starts = entry.column, plan.runs.starts
     if column.rows == rows:
-        if not plan.has_filler or entry.is_called(vocabulary.START_FLAGS):
-            return [Take(entry.key, entry.name, column, starts)]
-        if filler.comes_with_action(entry):
-            return [Take(entry.key, entry.name, column, starts + 1)]
-        return _pair(entry, column, starts, request)
+        if (offset := filler.offset_of(entry, plan.filler) if plan.filler else 0) is None:
+            return _pair(entry, column, starts, request)
+        return [Take(entry.key, entry.name, column, starts + offset)]
     if (entry.is_outcome and not plan.part.is_time_aligned) or plan.runs.streams is not None:
         return []
     if column.rows == rows + len(starts):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from stepwell._errors import FieldError
+from stepwell._exchange.layout.filler import Filler
 from stepwell._exchange.layout.parts import Part
 from stepwell._exchange.layout.plan import Plan, Take, make_plan
 from stepwell._exchange.layout.reading import PlanReader
@@ -27,14 +28,14 @@ def survey(parts: Parts, request: Request) -> Source:
         unread = "".join(f". {key!r} {reason}" for key, reason in list(request.account.left_out.items())[:8])
         advice = ", which Stepwell never loads. Save arrays of numbers or text" if "pickled" in unread else ""
         raise ValueError(f"it holds no steps{unread}{advice}")
-    if found.has_filler:
-        request.account.note("Each episode's first action and reward are filler, so a step takes the next row's.")
+    if found.filler:
+        request.account.note(found.filler.value)
 
     def pieces(at_once: int) -> Iterator[Piece]:
         reader = PlanReader(request.account, at_once)
         quiet = dataclasses.replace(request, account=Account())
         for part in parts():
-            yield from reader.read(_plan_of(part, quiet, found.has_filler))
+            yield from reader.read(_plan_of(part, quiet, found.filler is not None))
 
     return Source(found.fields, found.steps, pieces, ragged_bytes=found.ragged_bytes, has_own_episodes=False)
 
@@ -52,14 +53,15 @@ class _Survey:
     def __init__(self, parts: Parts, request: Request, *, may_have_filler: bool) -> None:
         self.fields: dict[str, Field] = {}
         self.steps = self.ragged_bytes = 0
-        self.has_filler = self.is_mixed = False
+        self.filler: Filler | None = None
+        self.is_mixed = False
         for part in parts():
             plan = _plan_of(part, request, may_have_filler)
             if not plan.runs.lengths.all() or not len(plan.runs.lengths):
                 request.account.note("Episodes with no steps are left out.")
             if not plan.runs.lengths.any() or not plan.takes:
                 continue
-            self.is_mixed = bool(self.steps) and plan.has_filler != self.has_filler
+            self.is_mixed = bool(self.steps) and plan.filler is not self.filler
             if self.is_mixed:
                 return
             self._add(plan)
@@ -77,7 +79,7 @@ class _Survey:
         }
         ragged = (take.column.row_bytes for take in plan.takes if is_ragged(self.fields[take.name]))
         self.ragged_bytes = max(self.ragged_bytes, sum(ragged))
-        self.steps, self.has_filler = self.steps + int(plan.runs.lengths.sum()), plan.has_filler
+        self.steps, self.filler = self.steps + int(plan.runs.lengths.sum()), plan.filler
 
 
 def _field_of(take: Take) -> Field:

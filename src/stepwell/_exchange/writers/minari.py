@@ -72,7 +72,10 @@ class _Export:
     def _check(self) -> None:
         where, tops = handle_of(self._table).where, {name.partition("/")[0] for name in self._fields}
         if lacking := [name for name in ("obs", "next_obs", *PER_STEP) if name not in tops]:
-            raise FieldError(f"{where} lacks {names.some(lacking)}, which Minari needs. An .npz holds any table.")
+            raise FieldError(
+                f"{where} lacks {names.some(lacking)}, which Minari needs. `store.copy_table` with a `transform` can "
+                "add fields, and an .npz holds any table."
+            )
         for name, field in self._fields.items():
             top = name.partition("/")[0]
             if top in ("obs", "next_obs") and name.removeprefix("next_") not in self._pairs:
