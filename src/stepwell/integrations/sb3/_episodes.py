@@ -12,41 +12,56 @@ from stepwell._slots.ring import Ring
 STEP = "episode_step"
 
 
+def read(ring: Ring, ids: Array, name: str) -> Array:
+    """One field, without the checks of a user's arguments, which would take as long as the read."""
+    values: Array = ring.handle.get(ids, None, (name,))[name]
+    return values
+
+
 def steps_before(ring: Ring, ids: Array) -> Array:
     """How many steps precede each in its episode."""
-    counts: Array = ring.table.get(ids, fields=(STEP,))[STEP]
-    return counts
+    return read(ring, ids, STEP)
 
 
 def last_ids(ring: Ring, ids: Array, envs: int) -> Array:
     """The newest step of each one's episode."""
-    last: Array = ids + ring.table.remaining(ids) * envs
+    last: Array = ids + ring.handle.remaining(ids) * envs
     stop, unsure = ring.span()[1], np.arange(len(ids))
     while len(unsure := unsure[last[unsure] + envs < stop]):
         if len(unsure := unsure[steps_before(ring, last[unsure] + envs) > 0]):
-            last[unsure] += (1 + ring.table.remaining(last[unsure] + envs)) * envs
+            last[unsure] += (1 + ring.handle.remaining(last[unsure] + envs)) * envs
     return last
 
 
-def whole_rows(ring: Ring, running: Array) -> tuple[Array, Array]:
-    """For each env, the first row of its finished episodes that have lost no step, and how many rows those fill.
+def first_ids(ring: Ring, envs: int, known: Array | None = None) -> Array:
+    """Where each env's oldest episode that has lost no step begins. That is past the newest row if it has none.
 
-    Rows count from the buffer's first, without wrapping. `running` is the length of each env's unfinished episode.
+    `known` is an earlier result, which holds until its steps are overwritten.
     """
-    (base, stop), envs = ring.span(), len(running)
-    oldest = ring.table.ids.start
+    (base, stop), oldest = ring.span(), ring.handle.span()[0]
+    if known is not None and min(known.tolist()) >= oldest:
+        return known
     first = oldest + (base + np.arange(envs) - oldest) % envs
     if len(partial := np.flatnonzero(first < stop)) and oldest > base:
         partial = partial[steps_before(ring, first[partial]) > 0]
         first[partial] = last_ids(ring, first[partial], envs) + envs
-    first = (first - base) // envs
-    return first, np.maximum((stop - base) // envs - running - first, 0)
+    return first
+
+
+def whole_rows(ring: Ring, first: Array, running: Array) -> tuple[Array, Array]:
+    """For each env, the row of its `first_ids`, and how many rows from there on belong to finished episodes.
+
+    Rows count from the buffer's first, without wrapping. `running` is the length of each env's unfinished episode.
+    """
+    (base, stop), envs = ring.span(), len(running)
+    rows = (first - base) // envs
+    return rows, np.maximum((stop - base) // envs - running - rows, 0)
 
 
 def slots_at(ranks: Array, first: Array, counts: Array, rows: int) -> Array:
     """Of the slots in what `whole_rows` gave, in ascending order, those at `ranks`. It makes no list of them all."""
     # Between two edges, every row has the same envs.
-    edges = np.unique(np.concatenate([[0, rows], first % rows, (first + counts) % rows]))
+    edges = np.array(sorted({0, rows, *(first % rows).tolist(), *((first + counts) % rows).tolist()}))
     has_env = (edges[:-1, None] - first) % rows < counts
     widths = has_env.sum(axis=1)
     sizes = widths * (edges[1:] - edges[:-1])
@@ -68,7 +83,8 @@ def start_rows(ring: Ring, ids: Array, envs: int) -> Array:
 
 def lengths(ring: Ring, ids: Array, running: Array) -> Array:
     """SB3's `ep_length`: the length of each one's episode, or 0 if that can't be sampled."""
-    (first, counts), envs = whole_rows(ring, running), len(running)
+    envs = len(running)
+    first, counts = whole_rows(ring, first_ids(ring, envs), running)
     row, env = np.divmod(ids - ring.span()[0], envs)
     found, whole = np.zeros(len(ids), np.int64), (ids >= 0) & (first[env] <= row) & (row < (first + counts)[env])
     if whole.any():

@@ -1,4 +1,4 @@
-"""Hindsight replay. It draws as SB3's buffer does, so a seed gives the same batches, but keeps no array of all steps."""
+"""Hindsight replay. A seed gives the same batches as SB3's buffer, but this one keeps no array of all steps."""
 
 import warnings
 from collections.abc import Callable
@@ -55,6 +55,7 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
         self.n_sampled_goal, self._keeps_infos = n_sampled_goal, flag(copy_info_dict, "copy_info_dict")
         # The table's next id after our last `add`, and how long each env's episode was then.
         self._progress: tuple[int, Any] = (-1, None)
+        self._first_ids: Array | None = None
         common = buffer_size, observation_space, action_space, device, n_envs, False, handle_timeout_termination
         super().__init__(*common, store=store, name=name, by_reference=by_reference)
 
@@ -95,15 +96,18 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """Steps of finished episodes: first those with their own goals, and then those with new ones."""
         batch_size, ring = arguments.whole(batch_size, "batch_size", 1), self._ring
-        if self._builds_samples_itself():
+        if self._replaces("_get_real_samples") or self._replaces("_get_virtual_samples"):
             return stock.HerReplayBuffer.sample(self, batch_size, env)
         virtual = int(self.her_ratio * batch_size)
         with ring.locked:
             drawn = self._draw(batch_size)
             ids, real = ring.ids(np.concatenate([drawn[virtual:], drawn[:virtual]])), batch_size - virtual
-            steps = ring.get(ids, [*self._form.at_start, *self._form.at_end, "reward"])
-            goals = self._sample_goals(*np.divmod(drawn[:virtual], self.n_envs))
-            infos = _infos.read(ring, ids[real:]) if self._keeps_infos else [{} for _ in range(virtual)]
+            steps = ring.get(ids, [*self._form.at_start, *self._form.at_end, "reward", _episodes.STEP])
+            if self._replaces("_sample_goals"):
+                goals = self._sample_goals(*np.divmod(drawn[:virtual], self.n_envs))
+            else:
+                goals = self._goals(ids[real:], steps[_episodes.STEP][real:])
+            infos: Any = _infos.read(ring, ids[real:]) if self._keeps_infos else [{} for _ in range(virtual)]
         if virtual:
             self._relabel(steps, real, goals, infos)
         return self._samples(steps, self._normalize_reward(steps["reward"].reshape(-1, 1), env), None, env)
@@ -139,7 +143,11 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
         return running if self._ring.span()[1] == stop and self._ring.added else np.zeros(self.n_envs, np.int64)
 
     def _draw(self, count: int) -> Array:
-        first, counts = _episodes.whole_rows(self._ring, self._running())
+        ring = self._ring
+        first_ids = _episodes.first_ids(ring, self.n_envs, self._first_ids)
+        # An episode that hasn't begun yet may turn out to begin later.
+        self._first_ids = first_ids if max(first_ids.tolist()) < ring.span()[1] else None
+        first, counts = _episodes.whole_rows(ring, first_ids, self._running())
         if not (total := int(counts.sum())):
             raise NoEpisode(
                 "Unable to sample before the end of the first episode, or while the buffer holds none whole. "
@@ -148,13 +156,16 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
         return _episodes.slots_at(np.random.randint(0, total, count), first, counts, self.buffer_size)
 
     def _sample_goals(self, batch_indices: Array, env_indices: Array) -> Array:
-        ring, envs, strategy = self._ring, self.n_envs, _strategy(self.goal_selection_strategy)
-        ids = ring.ids(batch_indices * envs + env_indices)
-        chosen = _episodes.last_ids(ring, ids, envs)
+        ids = self._ring.ids(batch_indices * self.n_envs + env_indices)
+        return self._goals(ids, _episodes.steps_before(self._ring, ids))
+
+    def _goals(self, ids: Array, steps_before: Array) -> Array:
+        envs, strategy = self.n_envs, _strategy(self.goal_selection_strategy)
+        chosen = _episodes.last_ids(self._ring, ids, envs)
         if strategy is not GoalSelectionStrategy.FINAL:
-            first = ids if strategy is GoalSelectionStrategy.FUTURE else ids - _episodes.steps_before(ring, ids) * envs
+            first = ids if strategy is GoalSelectionStrategy.FUTURE else ids - steps_before * envs
             chosen = first + np.random.randint(0, (chosen - first) // envs + 1) * envs
-        return ring.get(chosen, ["next_obs/achieved_goal"])["next_obs/achieved_goal"]
+        return _episodes.read(self._ring, chosen, "next_obs/achieved_goal")
 
     def _relabel(self, steps: dict[str, Array], start: int, goals: Array, infos: Any) -> None:
         """Gives the rows from `start` on those goals, and the rewards for them."""
@@ -172,10 +183,9 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
             steps[name] = steps[name].astype(np.result_type(steps[name], goals), copy=False)
             steps[name][start:] = goals
 
-    def _builds_samples_itself(self) -> bool:
-        """Whether a subclass has replaced a method that only SB3's slower `sample` calls."""
-        names = "_get_real_samples", "_get_virtual_samples"
-        return any(getattr(type(self), name) is not getattr(stock.HerReplayBuffer, name) for name in names)
+    def _replaces(self, method: str) -> bool:
+        """Whether a subclass has its own version of one of SB3's methods, which `sample` would otherwise pass by."""
+        return getattr(type(self), method) is not getattr(HerReplayBuffer, method)
 
     def _computed(self, name: str, dtype: type, compute: Callable[[Array], Array]) -> Computed:
         return Computed(self._ring, name, (self.buffer_size, self.n_envs), dtype, compute)

@@ -21,7 +21,7 @@ def pack(infos: Any, envs: int) -> list[bytes]:
         return [pickle.dumps(info, protocol=5) for info in given]
     except (pickle.PickleError, AttributeError, TypeError) as error:
         raise FieldError(
-            f"infos: copy_info_dict=True stores them as pickles, which failed ({error}). Leave that value out of `info`."
+            f"infos: copy_info_dict=True stores them as pickles, which failed ({error}). Leave that value out."
         ) from None
 
 

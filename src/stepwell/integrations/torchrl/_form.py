@@ -27,7 +27,7 @@ _tensorclasses: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictio
 
 
 def take_apart(data: Any, lead: int) -> tuple[Form, Tensors]:
-    """The form of a step, and a tensor for each field. The first `lead` axes count the steps; with none, it gets one."""
+    """The form of a step, and a tensor for each field. `lead` axes count the steps. With none, a tensor gets one."""
     tensors: Tensors = {}
     return _describe(data, "data", lead, tensors), tensors
 

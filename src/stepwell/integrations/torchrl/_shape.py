@@ -7,6 +7,8 @@ With more, the first steps fix `envs`. The ring's notes then have it, and each e
 import math
 from typing import Any
 
+import torch
+
 from stepwell._api.handles import handle_of
 from stepwell._errors import FieldError, UsageError
 from stepwell._slots import reshaping
@@ -15,8 +17,26 @@ from stepwell._slots.stores import StoreLike, find_store
 from stepwell._tables.table_handle import TableHandle
 
 
-def envs_of(ring: Ring) -> tuple[int, ...]:
-    return tuple(ring.notes.get("envs", ()))
+def total(ring: Ring) -> torch.Size:
+    return _of(ring, ring.capacity)
+
+
+def filled(ring: Ring) -> torch.Size:
+    return _of(ring, ring.size)
+
+
+def _of(ring: Ring, slots: int) -> torch.Size:
+    notes = ring.notes
+    return torch.Size([slots // notes["width"], *notes.get("envs", ())])
+
+
+def next_row(ring: Ring) -> int:
+    width: int = ring.notes["width"]
+    return ring.cursor // width
+
+
+def newest_row(ring: Ring) -> int | None:
+    return (next_row(ring) - 1) % total(ring)[0] if ring.added else None
 
 
 def fix(ring: Ring, max_size: int, envs: tuple[int, ...]) -> None:

@@ -1,26 +1,21 @@
 """The storage. TorchRL's writer and sampler go on choosing the slots."""
 
-import contextlib
-import math
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 from torchrl.data.replay_buffers import storages as stock
-from torchrl.data.replay_buffers.storages.tensor import _flip_list
 
 from stepwell._errors import UsageError
 from stepwell._schema import arguments
-from stepwell._schema.convert import Array
 from stepwell._schema.flags import flag
 from stepwell._slots import reshaping
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import on_loan
 from stepwell._slots.stores import StoreLike
-from stepwell.integrations._refusals import BadState, Unsupported
-from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _shape, _steps, _writers
+from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations.torchrl import _checkpoints, _form, _leaves, _shape, _steps, _writers, _writing
 from stepwell.integrations.torchrl._checkpoints import Checkpointer
 from stepwell.integrations.torchrl._grid import Grid, as_tuple
 from stepwell.integrations.torchrl._views import View
@@ -88,7 +83,7 @@ class Storage(stock.TensorStorage):
     def max_size(self, size: int) -> None:
         if "_held" in vars(self) and size != self.max_size:
             raise Unsupported("can't assign to a Storage's max_size. Make another, and copy the steps into it.")
-        vars(self)["max_size"] = size
+        self.__dict__["max_size"] = size
 
     @property
     def _asked_size(self) -> int:
@@ -101,11 +96,11 @@ class Storage(stock.TensorStorage):
 
     @property
     def shape(self) -> torch.Size | None:
-        return self._shape_of(self._ring.size) if self.initialized else None
+        return _shape.filled(self._ring) if self.initialized else None
 
     @property
     def _total_shape(self) -> torch.Size | None:
-        return self._shape_of(self._ring.capacity) if self.initialized else None
+        return _shape.total(self._ring) if self.initialized else None
 
     @property
     def _storage(self) -> Any:
@@ -139,16 +134,15 @@ class Storage(stock.TensorStorage):
         """A buffer sets this once it has its writer and its sampler. `attach` comes before either."""
         self._generator = generator
         for buffer in self._attached_entities[-1:]:
-            _writers.meet(buffer, self._ring, self.shape)
+            _writers.meet(buffer, self._ring)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Appends at the writer's cursor, or with `set_cursor=False` edits steps in place."""
         if flag(set_cursor, "set_cursor"):
-            self._append_or_rewind(cursor, data)
+            _writing.append(self._ring, cursor, data, self._asked_size, self.ndim, self._attached_entities)
+            self._set_last_cursor(cursor if isinstance(cursor, torch.Tensor) else _shape.newest_row(self._ring))
         else:
-            slots = _written_at(self._filled(), cursor)
-            form, tensors = _form.take_apart(_stacked(data) if slots.ndim else data, slots.ndim)
-            _steps.overwrite(self._ring, slots.reshape(-1), form, _form.flatten(tensors, slots.shape))
+            _writing.edit(self._ring, self._filled(), cursor, data)
         self._bump_mutation_revision()
 
     def get(self, index: Any) -> Any:
@@ -188,7 +182,7 @@ class Storage(stock.TensorStorage):
     def _conditional_patch_leaf(self, key: Any) -> Any:
         """`update_if_present` looks at slots that may hold no step yet, so this has them all."""
         leaf = super()._conditional_patch_leaf(key)
-        every_slot = Grid.of(self._shape_of(self._ring.capacity))
+        every_slot = Grid.of(_shape.total(self._ring))
         return View.of(self, leaf._leaf, every_slot) if isinstance(leaf, View) else leaf  # noqa: SLF001
 
     def _content_devices(self) -> Any:
@@ -200,13 +194,9 @@ class Storage(stock.TensorStorage):
     def _fork_safe(self) -> bool:
         return True
 
-    def _shape_of(self, slots: int) -> torch.Size:
-        envs = _shape.envs_of(self._ring)
-        return torch.Size([slots // math.prod(envs), *envs])
-
     def _filled(self) -> Grid:
         _steps.form_of(self._ring)
-        return Grid.of(self._shape_of(self._ring.size))
+        return Grid.of(_shape.filled(self._ring))
 
     def _view(self, grid: Grid) -> Any:
         def column(leaf: _leaves.Form) -> Any:
@@ -216,35 +206,6 @@ class Storage(stock.TensorStorage):
 
         return _form.put_together(_steps.form_of(self._ring), column, grid.shape, self.device)
 
-    def _append_or_rewind(self, cursor: Any, data: Any) -> None:
-        is_shaped = self.ndim == 1 or self.initialized
-        limit = self._shape_of(self._ring.capacity)[0] if is_shaped else self.max_size
-        rows = _written_at(Grid.of((limit,)), cursor)
-        try:
-            # Of the processes that race to write the first steps, one fixes the shape.
-            with contextlib.nullcontext() if is_shaped else self._ring.locked:
-                self._append(rows, _stacked(data) if rows.ndim else data)
-            self._set_last_cursor(cursor if isinstance(cursor, torch.Tensor) else self._newest_row())
-        except BaseException:
-            if rows.size:
-                # Until there is a shape, the writer wraps around wherever its data suggests.
-                stop = (int(rows.flat[-1]) + 1) % limit
-                _writers.rewind(self._attached_entities, self._ring, [stop] if is_shaped else [stop, 0], rows.size)
-            raise
-
-    def _append(self, rows: Array, data: Any) -> None:
-        ring, lead = self._ring, rows.ndim + self.ndim - 1
-        form, tensors = _form.take_apart(data, lead)
-        if self.ndim > 1 and not self.initialized:
-            _shape.fix(ring, self.max_size, _form.axes_of(tensors, lead)[rows.ndim :])
-        (limit, *envs), cursor = self._shape_of(ring.capacity), _writers.next_row(ring)
-        if not np.array_equal(rows.reshape(-1), (cursor + np.arange(rows.size)) % limit):
-            raise Unsupported(
-                f"Storage is for round-robin writes: expected index {cursor}, got {rows!s:.60}. "
-                "If the last write was interrupted, repeat this one: a round-robin writer is now back in step."
-            )
-        _steps.append(ring, form, _form.flatten(tensors, (*rows.shape, *envs)), rows.size * math.prod(envs))
-
     def _adopt(self, loaded: Ring) -> None:
         if difference := _shape.mismatch(loaded.handle, self._asked_size, self.ndim):
             raise UsageError(f"can't load this checkpoint: {difference}")
@@ -252,26 +213,6 @@ class Storage(stock.TensorStorage):
         self._find_seam()
         self._bump_mutation_revision()
 
-    def _newest_row(self) -> int | None:
-        ring = self._ring
-        return (ring.cursor - 1) % ring.capacity // ring.notes["width"] if ring.added else None
-
     def _find_seam(self) -> None:
         """Tells the samplers where the newest step meets the oldest."""
-        self._set_last_cursor(self._newest_row())
-
-
-def _written_at(grid: Grid, index: Any) -> Array:
-    if (slots := grid.at(as_tuple(index))) is None or slots.ndim > len(grid.axes):
-        raise Unsupported(f"Storage is written at an int, a slice or a flat list of ints, got {index!r:.60}.")
-    return slots
-
-
-def _stacked(data: Any) -> Any:
-    """As in TorchRL, a list has an item for each step."""
-    try:
-        return _flip_list(data) if isinstance(data, list) else data
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise BadState(
-            f"Stacking the elements of the list resulted in an error ({error!s:.200}). For one tree, pass a tuple."
-        ) from None
+        self._set_last_cursor(_shape.newest_row(self._ring))

@@ -9,26 +9,22 @@ from torchrl.data.replay_buffers.writers import RoundRobinWriter, TensorDictMaxV
 
 from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations.torchrl import _shape
 
 
-def meet(buffer: Any, ring: Ring, shape: torch.Size | None) -> None:
+def meet(buffer: Any, ring: Ring) -> None:
     """For a buffer that has just been put together. A new one takes up the steps that the ring already has."""
     writer = getattr(buffer, "_writer", None)
     for part in (writer, getattr(buffer, "_sampler", None)):
         if isinstance(part, TensorDictMaxValueWriter | ConsumingSampler):
             raise Unsupported(f"Storage is for round-robin writes, and {type(part).__name__} picks its own slots.")
-    if isinstance(writer, RoundRobinWriter) and shape and ring.added and not writer._write_count:
-        writer._cursor, writer._write_count = next_row(ring), ring.added // ring.notes["width"]
-        buffer.mark_update(torch.ones(shape, dtype=torch.bool).nonzero().squeeze(1))
-
-
-def next_row(ring: Ring) -> int:
-    width: int = ring.notes["width"]
-    return ring.cursor // width
+    if isinstance(writer, RoundRobinWriter) and ring.added and not writer._write_count:
+        writer._cursor, writer._write_count = _shape.next_row(ring), ring.added // ring.notes["width"]
+        buffer.mark_update(torch.ones(_shape.filled(ring), dtype=torch.bool).nonzero().squeeze(1))
 
 
 def rewind(buffers: Iterable[Any], ring: Ring, stops: Container[int], count: int) -> None:
     """After a refused write of `count` rows: the writer had already moved on, to one of `stops`."""
     for writer in (getattr(buffer, "_writer", None) for buffer in buffers):
         if isinstance(writer, RoundRobinWriter) and writer._cursor in stops and writer._write_count >= count:
-            writer._cursor, writer._write_count = next_row(ring), writer._write_count - count
+            writer._cursor, writer._write_count = _shape.next_row(ring), writer._write_count - count
