@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from stepwell._schema import bfloat16
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
 
@@ -47,7 +48,7 @@ class Bfloat16(Form):
         # A cast in this direction would change the bits of a NaN.
         halves = np.empty(values.shape, np.uint16)
         np.right_shift(values.view(np.uint32), 16, out=halves, casting="unsafe")
-        return halves.view(self.field().dtype)
+        return halves.view(bfloat16.dtype())
 
     def unpack(self, packed: Array) -> Array:
         return packed.astype(np.float32)
