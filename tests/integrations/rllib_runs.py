@@ -1,8 +1,10 @@
-"""Real training runs. As a script, which only `run` may start, it does those that are named."""
+"""Real training runs. As a script, which `rllib_launch` starts, it does those that are named."""
 
 import gc
 import os
+import re
 import sys
+import traceback
 from pathlib import Path
 
 import gymnasium
@@ -163,10 +165,19 @@ def a_turn_based_game_gives_the_same_transitions():
     assert ours == theirs and len(ours) > 12
 
 
+def the_pages_code_runs():
+    page = (Path(__file__).parents[2] / "docs/rllib.md").read_text()
+    exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), names := {})
+    assert len(names["resumed"].local_replay_buffer) >= 1000
+
+
 if __name__ == "__main__":
     assert os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0", "start this process through `local_ray`"
     torch.set_num_threads(1)
     ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, log_to_driver=False)
     for name in sys.argv[1:]:
-        globals()[name]()
-        print("passed", name, flush=True)
+        try:
+            globals()[name]()
+            print("passed", name, flush=True)
+        except Exception:
+            traceback.print_exc()

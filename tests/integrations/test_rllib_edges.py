@@ -91,7 +91,8 @@ def test_episodes_may_differ_in_their_model_outputs():
 
 def test_n_step_may_be_drawn_from_a_range():
     (buffer := PrioritizedEpisodeReplayBuffer()).add(episode(1, 4))
-    assert spans(buffer, n_step=(2, 4)) == spans(buffer, n_step=[2, 4]) == {(1, 0, 2), (1, 1, 3), (1, 2, 4), (1, 0, 3), (1, 1, 4)}  # fmt: skip
+    expected = {(1, 0, 2), (1, 1, 3), (1, 2, 4), (1, 0, 3), (1, 1, 4)}
+    assert spans(buffer, n_step=(2, 4)) == spans(buffer, n_step=[2, 4]) == expected
 
 
 def test_the_only_steps_that_fit_are_found_however_low_their_priority():

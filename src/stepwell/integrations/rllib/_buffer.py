@@ -72,7 +72,7 @@ class EpisodeReplayBuffer(Counting):
         """Copies a chunk of an episode, or a list of them. A call that is refused changes nothing."""
         self._add(episodes, lambda module: None)
 
-    def sample(  # type: ignore[override]
+    def sample(
         self,
         num_items: int | None = None,
         *,

@@ -34,7 +34,7 @@ def of_sample(draws: Sequence[tuple[Draw, Sequence[Pick]]], batch_size: int, has
             by_agent[_keys(pick.track.agent_id, draw.steps.module)[0]].append(pick)
     everything = [pick for _, picks in draws for pick in picks]
     is_single_agent = draws[0][0].steps.module is None
-    metrics = {
+    metrics: dict[str, Any] = {
         "num_env_steps_sampled": batch_size * len(draws),
         "num_episodes_per_sample": len({pick.track.episode_id for pick in everything}),
         "num_env_steps_per_sample": len({(pick.track.episode_id, pick.at) for pick in everything}),

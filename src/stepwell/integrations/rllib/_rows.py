@@ -63,7 +63,7 @@ def of_chunk(chunk: Any, fields: Mapping[str, Field]) -> Rows:
 
 def pack(value: Any) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value, protocol=5))
+        return bytes(cloudpickle.dumps(value, protocol=5))  # type: ignore[no-untyped-call]
     except (pickle.PicklingError, TypeError) as error:
         raise FieldError(f"can't store {value!r:.80}: infos and model outputs must pickle, but {error}.") from None
 
@@ -79,10 +79,10 @@ def _outputs(chunk: Any, fields: Mapping[str, Field]) -> Rows:
         for name, buffer in _trees.leaves(outputs, "outputs")
         for field, values in _trees.columns(buffer, name).items()
     }
-    stored = {name: fields[name] for name in _trees.under("outputs", fields)}
+    stored: dict[str, Any] = {name: fields[name] for name in _trees.under("outputs", fields)}
     are_numbers = all(values.dtype.kind in "biufc" and len(values) == count for values in given.values())
     if are_numbers and ("reward" not in fields or stored == {n: Field(v.shape[1:], v.dtype) for n, v in given.items()}):
         return given | {"other_outputs": [b""] * count}
     others = [pack({key: each.get(t) for key, each in outputs.items() if len(each) == count}) for t in range(count)]
-    blanks = {name: np.zeros((count, *field.shape), field.dtype) for name, field in stored.items()}  # type: ignore[arg-type]
+    blanks = {name: np.zeros((count, *field.shape), field.dtype) for name, field in stored.items()}
     return blanks | {"other_outputs": others}

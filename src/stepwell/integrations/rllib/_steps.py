@@ -62,8 +62,8 @@ class Steps:
         if track.is_done or track.t_started + len(track.ids) != chunk.t_started or not len(chunk.observations):
             return False
         given = dict(_trees.leaves(chunk.get_observations(0), "next_obs"))
-        stored = self.ring.table.get(track.ids[-1], fields="next_obs")
-        return all(name in stored and _is_stored_as(value, stored[name]) for name, value in given.items())
+        stored = self.ring.get(np.array(track.ids[-1:]), _trees.under("next_obs", self.ring.table.fields))
+        return given.keys() == stored.keys() and all(_is_stored_as(given[name], stored[name][0]) for name in given)
 
     def append(self, track: Track, chunk: Any, header: Header, env_steps: int, priority: float | None) -> None:
         table, count = self.ring.writable, len(chunk)
