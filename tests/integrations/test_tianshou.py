@@ -131,8 +131,8 @@ def test_hasnull_reads_no_steps_and_follows_edits_and_eviction(rng, monkeypatch)
 def test_update_copies_from_either_kind_of_buffer(kind, rng):
     sources, both = pair("VectorReplayBuffer"), pair(kind)
     feed(sources, rng, 9, late=True)
-    for source in sources:
-        assert_same(both[0].update(source), both[1].update(sources[1]))
+    for order in sources, sources[::-1]:
+        assert_same(both[0].update(order[1]), both[1].update(order[0]))
         assert_alike(*both)
 
 

@@ -150,6 +150,10 @@ class Branch(Batch):
             steps.shown_reward = None if name == "reward" else steps.shown_reward
         vars(self)[key] = self._arrays.at(name) if self._arrays.names(name) else value
 
+    def items(self) -> Any:
+        """`_meta` gives real arrays, since a stock buffer's `update` makes its own after their pattern."""
+        return vars(self[:] if vars(self) and not self._name else self).items()
+
     def pop(self, key: str, default: Any = None) -> Any:
         raise Unsupported(f"can't remove the key {key!r} from a buffer.")
 
