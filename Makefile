@@ -17,7 +17,7 @@ SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging tests/with_%,$(patsubst
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) long stress threads platforms older packages bench lerobot bench-lerobot clean
+.PHONY: demo test patient lint docs $(SUITES) long stress threads platforms older packages bench tianshou rllib lerobot bench-lerobot clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -64,6 +64,9 @@ packages: .venv/.installed
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+tianshou rllib: .venv/.installed
+	OMP_NUM_THREADS=1 .venv/bin/pytest -q tests/with_$@
 
 lerobot: .venv-lerobot/.installed
 	OMP_NUM_THREADS=1 .venv-lerobot/bin/pytest -q tests/with_lerobot

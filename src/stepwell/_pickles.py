@@ -35,7 +35,7 @@ _HOMES = {
     "Sb3Form": "stepwell.integrations.sb3._form:Form",
     "CpprbForm": "stepwell.integrations.cpprb._form:Form",
     "CpprbWindows": "stepwell.integrations.cpprb._nstep:Windows",
-    "CpprbLeast": "stepwell.integrations.cpprb._least:Least",
+    "CpprbLeast": "stepwell._slots.least:Least",
     "TorchrlCheckpointer": "stepwell.integrations.torchrl._checkpoints:Checkpointer",
 }
 
@@ -51,6 +51,7 @@ _OLD_MODULES = {
     "stepwell._store.episodes": {"Episode": "Episode", "Episodes": "Episodes"},
     "stepwell._store.usage": {"Usage": "Usage", "StoreUsage": "StoreUsage"},
     "stepwell._fields.arguments": {"OwnStream": "OwnStream"},
+    "stepwell.integrations.cpprb._least": {"Least": "CpprbLeast"},
     "stepwell.integrations._saving": {
         "_load_embedded": "load_embedded_ring",
         "_load_reference": "load_ring_by_reference",
@@ -86,7 +87,7 @@ def _stand_in_for_old_modules() -> None:
         vars(module)["__getattr__"] = functools.partial(_find_moved, members)
         # Importing a module first imports its package, which may be gone too.
         package = path.rpartition(".")[0]
-        if package not in ("stepwell", "stepwell.integrations"):
+        if package not in ("stepwell", "stepwell.integrations", "stepwell.integrations.cpprb"):
             sys.modules.setdefault(package, types.ModuleType(package))
 
 

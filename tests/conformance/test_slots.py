@@ -10,7 +10,7 @@ import tempfile
 import numpy as np
 import pytest
 from conformance.driver import frames
-from conformance.drivers import cpprb, sb3, sheeprl, torchrl
+from conformance.drivers import cpprb, sb3, sheeprl, torchrl, torchrl_batched
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from model.plain import PlainTable
@@ -27,6 +27,7 @@ DRIVERS = {
         (sheeprl, "sheeprl"),
         (sheeprl, "sheeprl-independent"),
         (torchrl, "torchrl"),
+        (torchrl_batched, "torchrl-batched"),
     ]
 }
 SOMETIMES = st.sampled_from([False, False, True])

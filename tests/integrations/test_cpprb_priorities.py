@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from integrations import workers
 
+from stepwell._slots import least
 from stepwell.integrations import cpprb as ours
-from stepwell.integrations.cpprb import _least
 
 NAMES = ["PrioritizedReplayBuffer", "MPPrioritizedReplayBuffer"]
 
@@ -99,8 +99,8 @@ def test_an_unpickled_buffer_reads_as_few_priorities_as_the_original(monkeypatch
     original = ours.PrioritizedReplayBuffer(100_000, {"x": {}})
     original.add(x=np.arange(100_000), priorities=np.random.default_rng(0).random(100_000))
     original.update_priorities([0], [1.0])
-    blocks, read = [], _least._read_least
-    monkeypatch.setattr(_least, "_read_least", lambda *block: blocks.append(block) or read(*block))
+    blocks, read = [], least._read_least
+    monkeypatch.setattr(least, "_read_least", lambda *block: blocks.append(block) or read(*block))
     for buffer in (original, pickle.loads(pickle.dumps(original))):
         buffer.sample(8)
         blocks.clear()

@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.usefixtures("one_torch_thread")
-@pytest.mark.parametrize("page", ["drop-ins", "cpprb", "sb3", "sheeprl", "torchrl"])
+@pytest.mark.parametrize("page", ["drop-ins", "cpprb", "dreamerv3", "sb3", "sheeprl", "tianshou", "torchrl"])
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

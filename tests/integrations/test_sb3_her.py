@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 import warnings
 
 import numpy as np
@@ -181,7 +182,7 @@ def test_mistakes_are_named_and_change_nothing(store):
         "n_sampled_goal": lambda: make(n_sampled_goal=-1),
         "'achieved_goal' and 'desired_goal'": lambda: HerReplayBuffer(9, GOAL, ACTION, None),
         "can't resume": lambda: make(envs=1, store=store, name="replay"),
-        "as pickles": lambda: buffer.add(obs, obs, [0, 0], 0, True, [{"call": lambda: 0}]),
+        "got a lock": lambda: buffer.add(obs, obs, [0, 0], 0, True, [{"lock": threading.Lock()}]),
         "a dict for each of 1 envs": lambda: buffer.add(obs, obs, [0, 0], 0, True, []),
         "set_env": lambda: copy.deepcopy(buffer).sample(8),
         "a reward for each of 6 goals": lambda: unbatched.sample(8),

@@ -1,6 +1,7 @@
 """Tianshou's buffers beside ours: the same calls give the same results, dtypes included."""
 
 import pickle
+import threading
 
 import h5py
 import numpy as np
@@ -225,7 +226,7 @@ def test_other_arguments_cannot_resume_a_name(change, store):
         ({"rew": np.zeros(2)}, "'rew': expected one for each of 3 envs"),
         ({"obs": np.zeros(3)}, "'obs' can't be both"),
         ({"info": Batch(new=np.zeros(3), lives=np.array(["many"] * 3))}, "'info.lives': expected int64"),
-        ({"info": Batch(call=np.array([lambda: 0] * 3))}, "'info.call'.*pickle"),
+        ({"info": Batch(call=np.array([threading.Lock()] * 3))}, "'info.call'.*pickle"),
     ],
 )
 def test_a_bad_step_is_refused_by_name_and_changes_nothing(change, words, rng):

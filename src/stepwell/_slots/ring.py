@@ -43,6 +43,7 @@ class Ring:
     table: Table
     handle: TableHandle
     capacity: int
+    was_opened_by_name = False
 
     @classmethod
     def open(
@@ -79,6 +80,7 @@ class Ring:
             table = TableHandle.with_notes(handle, name, capacity, declared, alpha, notes)
             resuming.check_form(table, capacity, declared, alpha, notes)
             ring = cls.of(as_table(found, table))
+        ring.was_opened_by_name = True
         if handle.writable:
             table.set_notes({}, keep_for_good=True)
         return ring.with_whole_rows()
@@ -111,6 +113,11 @@ class Ring:
         return store_of(self.table)
 
     @property
+    def is_named(self) -> bool:
+        """Whether its steps may be anybody's, found on disk, and not this program's or a pickle's that it loaded."""
+        return self.was_opened_by_name or not self.table.name.startswith(_PREFIX)
+
+    @property
     def locked(self) -> Any:
         """A context in which nobody else changes the store."""
         return self.handle.store.locked
@@ -127,7 +134,9 @@ class Ring:
         return _load_embedded, (version, *self.handle.store.address, *contents)
 
     def __deepcopy__(self, memo: object) -> Ring:
-        return Ring.copy_of(self.handle, self.store)
+        copy = Ring.copy_of(self.handle, self.store)
+        copy.was_opened_by_name = self.is_named
+        return copy
 
     @property
     def notes(self) -> Mapping[str, Any]:
@@ -277,6 +286,20 @@ class Ring:
                 if new_steps:
                     draft.add_many(new_steps, self._streams, True, None, None)
                 self._succeed(draft)
+
+    def reshape(self, rows: int, width: int) -> None:
+        """Under the lock, for a ring that learns its envs from its first steps. Other processes must `catch_up`."""
+        table = handle_of(self.writable)
+        self.note(width=width)
+        TableHandle.get_or_create(table.store, table.name, rows * width, {}, None)
+        self.catch_up()
+
+    def catch_up(self) -> Ring:
+        """Takes on the shape of its table, which may have been reshaped or replaced."""
+        width, capacity = self.notes["width"], self.handle.capacity
+        if capacity and (self.capacity, len(self._streams)) != (capacity, width):
+            self.capacity, self._streams = capacity, list(range(width))
+        return self
 
     def replace(self, other: Ring) -> None:
         """Takes over the table of `other`, a fresh copy in the same store, under this one's name."""

@@ -9,10 +9,10 @@ from stepwell._errors import UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.flags import flag
+from stepwell._slots.least import Least
 from stepwell.integrations._casting import numbers
 from stepwell.integrations._refusals import BadType
 from stepwell.integrations.cpprb._form import Columns, count_rows
-from stepwell.integrations.cpprb._least import Least
 from stepwell.integrations.cpprb._plain import PRIORITIES, ReplayBuffer
 
 

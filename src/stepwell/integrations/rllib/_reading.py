@@ -1,13 +1,13 @@
 """Reads picked steps as the `SingleAgentEpisode`s that a learner takes."""
 
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from stepwell.integrations.rllib import _rows, _trees
+from stepwell._slots import objects
+from stepwell.integrations.rllib import _trees
 from stepwell.integrations.rllib._drawing import Pick
 from stepwell.integrations.rllib._steps import Steps
 
@@ -79,11 +79,11 @@ class Reader:
         return [info if pick.at else header(pick.id).first_info for pick, info in zip(picks, infos, strict=True)]
 
     def _next_infos(self, ids: Sequence[int]) -> list[Any]:
-        return [_rows.unpack_info(packed) for packed in self.values("next_info", ids)]
+        return [objects.unpack(packed, self._steps.ring) if packed else {} for packed in self.values("next_info", ids)]
 
     def _outputs(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         both = zip(self.values("outputs", ids), self.values("other_outputs", ids), strict=True)
-        return [pickle.loads(other) if other else usual for usual, other in both]
+        return [objects.unpack(other, self._steps.ring) if other else usual for usual, other in both]
 
     def _episode(
         self, pick: Pick, lookback: int, observations: Any, actions: Any, rewards: Any, infos: Any, outputs: Any

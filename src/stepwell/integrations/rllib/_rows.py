@@ -4,22 +4,20 @@
 |---|---|
 | `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated` | The transition. |
 | `outputs` | The extra model outputs that the table's first chunk had. |
-| `other_outputs` | A pickle that stands in for `outputs`, in a chunk that has different ones. |
-| `next_info` | A pickle, or nothing for an empty info. |
+| `other_outputs` | A packed object that stands in for `outputs`, in a chunk that has different ones. |
+| `next_info` | A packed object, or nothing for an empty info. |
 | `track` | The id of the first step of the step's `Track`, or `ERASED`. |
-| `header` | In that first step, a pickle of the track's `Header`. |
+| `header` | In that first step, the track's `Header`, packed. |
 | `env_steps` | The length of the whole episode with this chunk, in the env's steps. |
 """
 
-import pickle
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from ray import cloudpickle
 
-from stepwell._errors import FieldError
 from stepwell._schema.field import Field
+from stepwell._slots import objects
+from stepwell._slots.ring import Ring
 from stepwell.integrations._casting import numbers
 from stepwell.integrations.rllib import _trees
 
@@ -45,8 +43,8 @@ class Header(NamedTuple):
     first_info: Any
 
 
-def of_chunk(chunk: Any, fields: Mapping[str, Field]) -> Rows:
-    """All but the last three fields, for a table that has `fields` so far."""
+def of_chunk(chunk: Any, ring: Ring) -> Rows:
+    """All but the last three fields."""
     count, observations = len(chunk), _trees.columns(chunk.observations, "obs")
     is_last = np.arange(count) == count - 1
     return {
@@ -56,24 +54,13 @@ def of_chunk(chunk: Any, fields: Mapping[str, Field]) -> Rows:
         "reward": numbers(chunk.get_rewards(), "reward", np.float64),
         "terminated": is_last & bool(chunk.is_terminated),
         "truncated": is_last & bool(chunk.is_truncated),
-        "next_info": [pack(info) if len(info or ()) else b"" for info in chunk.get_infos()[1:]],
-        **_outputs(chunk, fields),
+        "next_info": [objects.pack(info, ring, "infos") if len(info or ()) else b"" for info in chunk.get_infos()[1:]],
+        **_outputs(chunk, ring),
     }
 
 
-def pack(value: Any) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(value, protocol=5))  # type: ignore[no-untyped-call]
-    except (pickle.PicklingError, TypeError) as error:
-        raise FieldError(f"can't store {value!r:.80}: infos and model outputs must pickle, but {error}.") from None
-
-
-def unpack_info(packed: bytes) -> Any:
-    return pickle.loads(packed) if packed else {}
-
-
-def _outputs(chunk: Any, fields: Mapping[str, Field]) -> Rows:
-    count, outputs = len(chunk), chunk.extra_model_outputs
+def _outputs(chunk: Any, ring: Ring) -> Rows:
+    count, outputs, fields = len(chunk), chunk.extra_model_outputs, ring.table.fields
     given = {
         field: values
         for name, buffer in _trees.leaves(outputs, "outputs")
@@ -83,6 +70,7 @@ def _outputs(chunk: Any, fields: Mapping[str, Field]) -> Rows:
     are_numbers = all(values.dtype.kind in "biufc" and len(values) == count for values in given.values())
     if are_numbers and ("reward" not in fields or stored == {n: Field(v.shape[1:], v.dtype) for n, v in given.items()}):
         return given | {"other_outputs": [b""] * count}
-    others = [pack({key: each.get(t) for key, each in outputs.items() if len(each) == count}) for t in range(count)]
+    by_step = ({key: each.get(t) for key, each in outputs.items() if len(each) == count} for t in range(count))
+    others = [objects.pack(each, ring, "extra_model_outputs") for each in by_step]
     blanks = {name: np.zeros((count, *field.shape), field.dtype) for name, field in stored.items()}
     return blanks | {"other_outputs": others}

@@ -1,7 +1,6 @@
 """One module's steps: a table, and the index of its tracks."""
 
 import bisect
-import pickle
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,8 +11,9 @@ import numpy as np
 from stepwell._api.handles import handle_of
 from stepwell._schema import arguments, pieces
 from stepwell._schema.convert import Array
+from stepwell._slots import objects
+from stepwell._slots.least import Least
 from stepwell._slots.ring import Ring
-from stepwell.integrations.cpprb._least import Least
 from stepwell.integrations.rllib import _rows, _trees
 from stepwell.integrations.rllib._rows import ERASED, Header
 
@@ -70,9 +70,10 @@ class Steps:
         if "track" not in table.fields:
             handle_of(table).declare(_rows.DECLARED)
         first = track.ids[0] if track.ids else table.ids.stop
-        rows = _rows.of_chunk(chunk, table.fields) | {
+        packed_header = b"" if track.ids else objects.pack(tuple(header), self.ring, "an episode's ids and first info")
+        rows = _rows.of_chunk(chunk, self.ring) | {
             "track": np.full(count, first),
-            "header": [b"" if track.ids else _rows.pack(tuple(header)), *[b""] * (count - 1)],
+            "header": [packed_header, *[b""] * (count - 1)],
             "env_steps": np.full(count, env_steps),
         }
         priorities = None if priority is None else np.full(count, priority)
@@ -128,7 +129,7 @@ class Steps:
             return self._least().find(self.ring.handle)
 
     def header(self, first: int) -> Header:
-        return Header(*pickle.loads(self.ring.table.get([first], fields="header")["header"][0]))
+        return Header(*objects.unpack(self.ring.table.get([first], fields="header")["header"][0], self.ring))
 
     def load(self) -> Iterator[tuple[Track, int, int]]:
         """Builds the index anew. Yields each track, with its episode's number and length at its last step."""

@@ -84,8 +84,8 @@ class HerReplayBuffer(ReplayBuffer, stock.HerReplayBuffer):
         """Copies a step of each env. A call that is refused changes nothing."""
         # As in SB3, an episode that fills the whole buffer isn't sampled, and starts afresh where it meets its start.
         steps = self._running() % self.buffer_size
-        row = {_episodes.STEP: steps} | ({_infos.INFO: _infos.pack(infos, self.n_envs)} if self._keeps_infos else {})
-        row |= self._row(obs, next_obs, action, reward, done, infos)
+        row = {_infos.INFO: _infos.pack(infos, self.n_envs, self._ring)} if self._keeps_infos else dict[str, Any]()
+        row |= {_episodes.STEP: steps} | self._row(obs, next_obs, action, reward, done, infos)
         # No episode of the table may run on into the next of ours, however the last one ended.
         for env in np.flatnonzero(steps == 0).tolist():
             self._ring.writable.end_episode(env)

@@ -39,12 +39,14 @@ class EnvTable:
         """An array for each, which is blank for a key that it hasn't been given yet."""
         names = tuple(filter(self._fields.__contains__, wanted))
         batch = self.ring.handle.get(ids, None, names) if names else {}
-        return [_decoded(batch[name], leaf) if name in names else leaf.blank(len(ids)) for name, leaf in wanted.items()]
+        return [
+            self._decoded(batch[name], leaf) if name in names else leaf.blank(len(ids)) for name, leaf in wanted.items()
+        ]
 
-    def takes(self, rows: Rows, leaves: Leaves, pickled: Collection[str]) -> bool:
-        """Whether it needs no `prepare`. `pickled` names those of `rows` that are objects."""
+    def takes(self, rows: Rows, leaves: Leaves, packed: Collection[str]) -> bool:
+        """Whether it needs no `prepare`. `packed` names those of `rows` that are objects."""
         has_fields = rows.keys() <= self._fields.keys() and leaves == self.leaves
-        return has_fields and all(rows[name].shape[1] <= self._fields[name].shape[0] for name in pickled)
+        return has_fields and all(rows[name].shape[1] <= self._fields[name].shape[0] for name in packed)
 
     def prepare(self, rows: Rows, leaves: Leaves, *, to_edit: bool = False) -> None:
         """Gives the table the fields that `rows` need, which rewrites it if it has had steps."""
@@ -56,12 +58,15 @@ class EnvTable:
         """Gives a field another shape or dtype, with these values by slot."""
         self._change({name: Field(values.shape[1:], values.dtype)}, leaves, lambda slots: {name: values[slots]})
 
-    def fitted(self, rows: Rows, part: Any, pickled: Collection[str]) -> Rows:
-        """That part of the rows, with pickles as wide as their fields."""
+    def fitted(self, rows: Rows, part: Any, packed: Collection[str]) -> Rows:
+        """That part of the rows, with objects as wide as their fields."""
         own = {name: array[part] for name, array in rows.items()}
-        return own | {name: _objects.widened(own[name], self._fields[name].shape[0]) for name in pickled}
+        return own | {name: _objects.widened(own[name], self._fields[name].shape[0]) for name in packed}
 
-    def _is_pickled(self, name: str) -> bool:
+    def _decoded(self, values: Array, leaf: Leaf) -> Array:
+        return _objects.decode(values, leaf.shape, self.ring) if leaf.dtype == "object" else values
+
+    def _is_packed(self, name: str) -> bool:
         return name in self.leaves and self.leaves[name].dtype == "object"
 
     def _field_for(self, name: str, array: Array, to_edit: bool) -> Field:
@@ -73,7 +78,7 @@ class EnvTable:
         if name not in self._fields:
             return np.zeros((len(slots), *field.shape), field.dtype)
         values = self.ring.read(slots, [name])[name]
-        return _objects.widened(values, field.shape[0]) if self._is_pickled(name) else values
+        return _objects.widened(values, field.shape[0]) if self._is_packed(name) else values
 
     def _change(self, fields: dict[str, Field], leaves: Leaves, fill: Callable[[Array], Rows]) -> None:
         table = self.writable
@@ -88,14 +93,10 @@ class EnvTable:
         self.leaves, self._fields = leaves, self._fields | fields
 
 
-def _decoded(values: Array, leaf: Leaf) -> Array:
-    return _objects.decode(values, leaf.shape) if leaf.dtype == "object" else values
-
-
-def encoded(rows: Rows) -> tuple[Rows, list[str]]:
+def encoded(rows: Rows, ring: Ring) -> tuple[Rows, list[str]]:
     """The rows as a table takes them, and the names of those that were objects."""
-    pickles = {name: _objects.encode(name, array) for name, array in rows.items() if array.dtype.kind == "O"}
-    return rows | pickles, list(pickles)
+    packed = {name: _objects.encode(name, array, ring) for name, array in rows.items() if array.dtype.kind == "O"}
+    return rows | packed, list(packed)
 
 
 def open_rings(size: int, envs: int | None, store: StoreLike, name: str | None, form: dict[str, Any]) -> list[Ring]:

@@ -1,35 +1,28 @@
-"""Text and other Python objects, as rows of bytes. A row is a pickle with zeros after it, or only zeros for None."""
-
-import pickle
+"""Text and other objects, as rows of bytes. A row is a packed object and then zeros, or only zeros for None."""
 
 import numpy as np
 
-from stepwell._errors import FieldError
 from stepwell._schema.convert import Array
+from stepwell._slots.objects import pack, unpack
+from stepwell._slots.ring import Ring
 from stepwell.integrations.tianshou._keys import spelled
 
 # A wider row takes a rewrite of the table, so rows grow in large strides. Wide ones are compressed.
 _LEAST_WIDTH, _GROWTH = 64, 4
 
 
-def encode(name: str, objects: Array) -> Array:
-    try:
-        pickles = [b"" if value is None else pickle.dumps(value, protocol=4) for value in objects]
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise FieldError(
-            f"key {spelled(name)!r}: a value that isn't numeric is stored as a pickle, and this one can't be: {error}. "
-            "Leave it out of the step."
-        ) from error
+def encode(name: str, objects: Array, ring: Ring) -> Array:
+    packed = [b"" if value is None else pack(value, ring, f"key {spelled(name)!r}") for value in objects]
     width = _LEAST_WIDTH
-    while width < max(map(len, pickles), default=0):
+    while width < max(map(len, packed), default=0):
         width *= _GROWTH
-    return np.frombuffer(b"".join(each.ljust(width, b"\0") for each in pickles), np.uint8).reshape(-1, width)
+    return np.frombuffer(b"".join(each.ljust(width, b"\0") for each in packed), np.uint8).reshape(-1, width)
 
 
-def decode(rows: Array, shape: tuple[int, ...]) -> Array:
+def decode(rows: Array, shape: tuple[int, ...], ring: Ring) -> Array:
     objects = np.empty((len(rows), *shape), object)
     for row in np.flatnonzero(rows[:, 0]).tolist():
-        objects[row] = pickle.loads(rows[row].data)
+        objects[row] = unpack(rows[row].tobytes().rstrip(b"\0"), ring)
     return objects
 
 

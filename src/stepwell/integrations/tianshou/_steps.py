@@ -87,14 +87,14 @@ class Steps:
         """Slots that hold no step stay blank. `leaves` is for a new name."""
         live, leaves = self.is_live(slots), leaves or self.leaves
         slots, values = slots[live], values[live]
-        rows, pickled = encoded({name: values})
+        rows, packed = encoded({name: values}, self.tables[0].ring)
         ids = self._ids(slots, envs := slots // self.size)
         groups = [(self.tables[env], places) for env, places in _by_env(envs)]
         for table, _ in groups:
             table.prepare(rows, leaves, to_edit=True)
         self._adopt(leaves)
         for table, places in groups:
-            table.ring.writable.update(ids[places], table.fitted(rows, places, pickled))
+            table.ring.writable.update(ids[places], table.fitted(rows, places, packed))
         if name in self.in_ram:
             self.in_ram[name][slots] = values
         self.may_be_null[slots] = True
@@ -108,7 +108,7 @@ class Steps:
     def recast(self, name: str, leaf: Leaf, values: Array) -> None:
         """Replaces a whole array with one of another shape or dtype. There must be only one env."""
         (table,), leaves = self.tables, self.leaves | {name: leaf}
-        table.recast(name, encoded({name: values})[0][name], leaves)
+        table.recast(name, encoded({name: values}, table.ring)[0][name], leaves)
         self._adopt(leaves)
 
     def clear(self) -> None:
@@ -186,12 +186,12 @@ class Steps:
         return np.array(slots), runs
 
     def _store(self, rows: Rows, leaves: Leaves, runs: list[tuple[int, slice]]) -> None:
-        rows, pickled = encoded(rows)
+        rows, packed = encoded(rows, self.tables[0].ring)
         handles = {env: self.tables[env].writable for env, _ in runs}
         with self.tables[0].ring.locked:
-            unready = [env for env in handles if not self.tables[env].takes(rows, leaves, pickled)]
+            unready = [env for env in handles if not self.tables[env].takes(rows, leaves, packed)]
             with self._preparing(unready, rows, leaves) if unready else contextlib.nullcontext():
-                writes = [(handles[env], self.tables[env].fitted(rows, part, pickled)) for env, part in runs]
+                writes = [(handles[env], self.tables[env].fitted(rows, part, packed)) for env, part in runs]
                 if len(writes) == 1:
                     self.tables[runs[0][0]].ring.extend(writes[0][1])
                 else:

@@ -11,7 +11,6 @@ import torch
 
 from stepwell._api.handles import handle_of
 from stepwell._errors import FieldError, UsageError
-from stepwell._slots import reshaping
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_store
 from stepwell._tables.table_handle import TableHandle
@@ -44,7 +43,7 @@ def fix(ring: Ring, max_size: int, envs: tuple[int, ...]) -> None:
     if not (width := math.prod(envs)):
         raise FieldError(f"expected the steps of at least one env, got the shape {list(envs)} for them.")
     ring.note(envs=envs)
-    reshaping.reshape(ring, _rows(max_size, width), width)
+    ring.reshape(_rows(max_size, width), width)
 
 
 def open_ring(max_size: int, ndim: int, store: StoreLike, directory: Any, name: str | None) -> Ring:

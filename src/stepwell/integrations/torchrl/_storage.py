@@ -10,7 +10,6 @@ from torchrl.data.replay_buffers import storages as stock
 from stepwell._errors import UsageError
 from stepwell._schema import arguments
 from stepwell._schema.flags import flag
-from stepwell._slots import reshaping
 from stepwell._slots.ring import Ring
 from stepwell._slots.saving import on_loan
 from stepwell._slots.stores import StoreLike
@@ -72,7 +71,7 @@ class Storage(stock.TensorStorage):
     @property
     def _ring(self) -> Ring:
         """Saved storages have it under the other name."""
-        return self._held if self.ndim == 1 else reshaping.catch_up(self._held)
+        return self._held if self.ndim == 1 else self._held.catch_up()
 
     @property
     def max_size(self) -> int:

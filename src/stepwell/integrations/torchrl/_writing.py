@@ -9,7 +9,6 @@ import numpy as np
 from torchrl.data.replay_buffers.storages.tensor import _flip_list
 
 from stepwell._schema.convert import Array
-from stepwell._slots import reshaping
 from stepwell._slots.ring import Ring
 from stepwell.integrations._refusals import BadState, Unsupported
 from stepwell.integrations.torchrl import _form, _shape, _steps, _writers
@@ -19,7 +18,7 @@ from stepwell.integrations.torchrl._grid import Grid, as_tuple
 def append(ring: Ring, cursor: Any, data: Any, max_size: int, ndim: int, buffers: Iterable[Any]) -> None:
     """If it is refused, the writers of `buffers` go back to where they were."""
     is_shaped = ndim == 1 or "form" in ring.notes
-    limit = _shape.total(reshaping.catch_up(ring))[0] if is_shaped else max_size
+    limit = _shape.total(ring.catch_up())[0] if is_shaped else max_size
     rows = _written_at(Grid.of((limit,)), cursor)
     try:
         # Of the processes that race to write the first steps, one fixes the shape.
@@ -38,7 +37,7 @@ def _append(ring: Ring, rows: Array, data: Any, max_size: int, ndim: int) -> Non
     form, tensors = _form.take_apart(data, lead)
     if ndim > 1 and "form" not in ring.notes:
         _shape.fix(ring, max_size, _form.axes_of(tensors, lead)[rows.ndim :])
-    limit, *envs = _shape.total(reshaping.catch_up(ring))
+    limit, *envs = _shape.total(ring.catch_up())
     cursor = _shape.next_row(ring)
     if not np.array_equal(rows.reshape(-1), (cursor + np.arange(rows.size)) % limit):
         raise Unsupported(

@@ -1,4 +1,4 @@
-"""The least priority in a table, which cpprb scales its weights by. The engine only keeps sums."""
+"""The least priority in a table, which cpprb and RLlib scale their weights by. The engine only keeps sums."""
 
 import numpy as np
 
