@@ -15,8 +15,11 @@ import stepwell
 from stepwell.integrations.dreamerv3 import Replay
 
 TOY = """--configs debug --logger.outputs jsonl --run.usage.nvsmi False --run.envs 2 --run.eval_envs 1
---batch_size 4 --run.log_every 1 --run.save_every 1 --run.report_every 1e9 --agent.imag_length 2 --replay.size 1000
---agent.dyn.rssm.deter 1024 --agent.dyn.rssm.stoch 8 --agent.dyn.rssm.classes 8"""
+--batch_size 4 --run.log_every 1 --run.report_every 1e9 --agent.imag_length 2 --replay.size 1000
+--agent.dyn.rssm.stoch 8 --agent.dyn.rssm.classes 8"""
+SERIAL = ("--run.save_every", 1, "--agent.dyn.rssm.deter", 1024)
+# It saves only at the start, since a kill in the middle of a save can leave DreamerV3's own checkpoint broken.
+PARALLEL = ("--script", "parallel", "--run.save_every", 1e9, "--agent.dyn.rssm.deter", 64)
 LENGTH, PATIENCE = 11, 900
 
 
@@ -56,10 +59,10 @@ def assert_windows_are_whole(logdir):
 
 
 def test_training_resumes_from_its_checkpoint(repository, tmp_path):
-    with launched(tmp_path, "--run.steps", 700, cwd=repository) as process:
+    with launched(tmp_path, *SERIAL, "--run.steps", 700, cwd=repository) as process:
         assert process.wait(PATIENCE) == 0
     (before, _), logs = stored(tmp_path), len(logged(tmp_path, "replay/items"))
-    with launched(tmp_path, repository / "dreamerv3" / "main.py", "--run.steps", 1600) as process:
+    with launched(tmp_path, repository / "dreamerv3" / "main.py", *SERIAL, "--run.steps", 1600) as process:
         assert process.wait(PATIENCE) == 0
     after, mutable = stored(tmp_path)
     assert before == range(700) and after.start > 0 and after.stop >= 1600
@@ -74,7 +77,7 @@ def test_the_parallel_runner_resumes_after_a_kill(repository, tmp_path):
     stops = []
     for _ in range(2):
         earlier, deadline = sum(logged(tmp_path, "replay/updates")), time.monotonic() + PATIENCE
-        with launched(tmp_path, "--script", "parallel", cwd=repository) as process:
+        with launched(tmp_path, *PARALLEL, cwd=repository) as process:
             while sum(logged(tmp_path, "replay/updates")) == earlier:
                 assert process.poll() is None and time.monotonic() < deadline
                 time.sleep(0.5)
