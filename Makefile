@@ -17,7 +17,7 @@ SUITES := $(FIRST) $(filter-out $(FIRST) tests/packaging tests/with_%,$(patsubst
 PATIENT := lint $(addprefix tests/,model sampling exchange compatibility)
 JOBS ?= 3
 
-.PHONY: demo test patient lint docs $(SUITES) long stress threads platforms older packages bench tianshou rllib lerobot bench-lerobot clean
+.PHONY: demo test patient lint docs $(SUITES) long stress threads platforms older packages bench tianshou rllib lerobot bench-lerobot dreamerv3 bench-dreamerv3 clean
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
@@ -74,10 +74,17 @@ lerobot: .venv-lerobot/.installed
 bench-lerobot: .venv-lerobot/.installed
 	.venv-lerobot/bin/python -m benchmarks.lerobot_loader
 
+# These two need DreamerV3's repository, in the folder that DREAMERV3 names.
+dreamerv3: .venv-dreamerv3/.installed
+	.venv-dreamerv3/bin/pytest -q $(or $(ONLY),tests/with_dreamerv3)
+
+bench-dreamerv3: .venv-dreamerv3/.installed
+	.venv-dreamerv3/bin/python -m benchmarks.dreamerv3
+
 clean:
 	rm -rf .venv .venv-* build
 
-.venv/bin/pip .venv-demo/bin/pip .venv-bench/bin/pip:
+.venv/bin/pip .venv-demo/bin/pip .venv-bench/bin/pip .venv-dreamerv3/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv-demo/.installed: $(INPUTS) | .venv-demo/bin/pip
@@ -107,6 +114,11 @@ clean:
 .venv-lerobot/bin/uv:
 	$(LEROBOT_PYTHON) -m venv .venv-lerobot
 	.venv-lerobot/bin/$(INSTALL) uv
+
+# DreamerV3 needs NumPy 1 and an old JAX.
+.venv-dreamerv3/.installed: $(INPUTS) requirements/dreamerv3.txt | .venv-dreamerv3/bin/pip
+	.venv-dreamerv3/bin/$(INSTALL) -r requirements/dreamerv3.txt -e .
+	touch $@
 
 build/sanitized/.installed: $(INPUTS) | .venv/bin/pip
 	.venv/bin/$(INSTALL) --no-deps --upgrade --target $(@D) -Ccmake.define.STEPWELL_SANITIZE=ON -Cinstall.strip=false .

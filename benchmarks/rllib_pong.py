@@ -6,6 +6,7 @@ deleted; for ours, with what its store counts.
 
 import ctypes
 import gc
+import importlib
 import json
 import subprocess
 import sys
@@ -77,6 +78,8 @@ def _freed(algorithm: Any) -> int:
 
 
 def _measure(folder: Path) -> list[Any]:
+    # RLlib imports DeepMind Control if it is there, and Triton crashes if it is loaded after that one's LLVM.
+    importlib.import_module("torch._dynamo")
     import ray
 
     import stepwell
