@@ -13,7 +13,7 @@ from stepwell._slots.ring import Ring
 
 PLAIN = [
     *(None, True, 2**80, -0.0, float("inf"), "é\0\udc80", b"\0\x80", [], ["array", 1], (1, [2.5]), {3}, frozenset("a")),
-    *({"a": {"b": ()}}, {1: "x", (2, 3): None}, collections.OrderedDict(b=1, a=2)),
+    *(1 - 2j, {"a": {"b": ()}}, {1: "x", (2, 3): None}, collections.OrderedDict(b=1, a=2)),
     *(np.float32("nan"), np.float64(1), np.bool_(True), np.str_("hi"), np.array(5), np.zeros((0, 2), ">i2")),
     *(np.arange(6).reshape(2, 3).T.copy(), np.array([{"a": 1}, None, [1, 2]], object)),
 ]

@@ -5,7 +5,7 @@ import pickle
 import pytest
 import torch
 from integrations.torchrl_steps import assert_same, assert_same_draws, pair, steps, write_twice
-from tensordict import tensorclass
+from tensordict import TensorDict, tensorclass
 from torchrl import data as stock
 from torchrl.data.replay_buffers.samplers import SamplerWithoutReplacement, SliceSampler
 
@@ -231,3 +231,14 @@ def test_what_is_not_supported_is_named(tmp_path):
         with pytest.raises(stepwell.StepwellError, match=words):
             call()
     assert_same(buffer[:], model[:])
+
+
+@pytest.mark.filterwarnings("error:.*mid-episode")
+def test_a_resume_in_mid_episode_warns_a_slice_sampler(path):
+    def resume():
+        return stock.ReplayBuffer(storage=Storage(20, store=path, name="replay"), sampler=SliceSampler(slice_len=2))
+
+    for is_done in (True, False):
+        resume().extend(TensorDict({"next": {"done": torch.tensor([[False], [is_done]])}}, [2]))
+    with pytest.warns(UserWarning, match="stops in mid-episode"):
+        resume()

@@ -32,7 +32,7 @@ def pack(value: Any, ring: Ring, where: str) -> bytes:
     except (_NotPlain, RecursionError) as cause:
         if ring.is_named:
             raise FieldError(
-                f"{where}: a buffer with `name=` stores only numbers, text, NumPy arrays, and lists and dicts of "
+                f"{where}: a buffer with `name=` stores only plain numbers, text, NumPy arrays, and lists and dicts of "
                 f"those, but got {cause}. Convert that value, or leave it out."
             ) from None
     import cloudpickle
@@ -62,6 +62,8 @@ def _tagged(value: Any) -> Any:
         return [kind.__name__, *([_tagged(key), _tagged(part)] for key, part in value.items())]
     if kind in _COLLECTIONS.values():
         return [kind.__name__, *map(_tagged, value)]
+    if kind is complex:
+        return ["complex", value.real, value.imag]
     if kind is bytes:
         return ["bytes", base64.b64encode(value).decode()]
     if kind is np.ndarray and value.dtype == object:
@@ -82,6 +84,8 @@ def _untagged(value: Any) -> Any:
         case ["array", dtype, shape, text]:
             array = np.frombuffer(bytearray(base64.b64decode(text)), dtype)
             return array[0] if shape is None else array.reshape(shape)
+        case ["complex", real, imaginary]:
+            return complex(real, imaginary)
         case ["bytes", text]:
             return base64.b64decode(text)
         case ["objects", shape, *parts]:

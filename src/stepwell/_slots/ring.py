@@ -44,6 +44,7 @@ class Ring:
     handle: TableHandle
     capacity: int
     was_opened_by_name = False
+    _streams: list[Key]
 
     @classmethod
     def open(
@@ -334,7 +335,7 @@ class Ring:
             del _rings[_key(self.table)]
         self.table, self.capacity, self._claimed, self._pid = table, table.capacity or 1, claimed, os.getpid()
         self.handle = handle_of(table)
-        self._streams: list[Key] = list(range(self.notes["width"]))
+        self._streams = list(range(self.notes["width"]))
         self.handle.explain_pinning(_WHY_PINNED)
         self._let_go = lifetime.hold(self, self.store, table.name)
         _rings[_key(table)] = self

@@ -27,9 +27,13 @@ def extend_all(writes: Sequence[tuple[TableHandle, Steps]]) -> None:
         try:
             for handle, own in parts.items():
                 _reserve(handle, _count(own), _count(own) * handle._table.layout.most_blob_bytes)
-        except StoreFull:
+        except StoreFull as full:
             release()
-            sizes = {handle: _encoded_size(handle, own) for handle, own in parts.items()}
+            try:
+                sizes = {handle: _encoded_size(handle, own) for handle, own in parts.items()}
+            except StoreFull:
+                # That one describes a trial table, which holds no steps.
+                raise full from None
             for handle, own in parts.items():
                 _reserve(handle, _count(own), sizes[handle])
         for handle, steps in writes:
@@ -55,8 +59,6 @@ def _reserve(handle: TableHandle, count: int, blob_bytes: int) -> None:
 def _encoded_size(handle: TableHandle, parts: list[Steps]) -> int:
     """Tries them out, since frames may take far less than they could. An append ends with room for a raw step."""
     with drafts.unfinished(handle.store, "trial ", handle.capacity, handle.fields, None, notes={}) as trial:
-        trial.call_it(handle.name)
-        trial.explain_pinning(handle._table.why_pinned)
         for steps in parts:
             trial.add_many(steps, [0], True, None, None)
         return trial._table.head().blob * 17 // 16 + 2 * handle._table.layout.most_blob_bytes

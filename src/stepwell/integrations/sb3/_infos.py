@@ -24,5 +24,5 @@ def read(ring: Ring, ids: Array) -> Array:
     """An array of new dicts, which are empty where the id is -1 or none were kept."""
     kept = (ids >= 0) & (INFO in ring.table.fields)
     packed = iter(ring.table.get(ids[kept], fields=(INFO,))[INFO] if kept.any() else ())
-    infos = (objects.unpack(next(packed), ring) if is_kept else {} for is_kept in kept.tolist())
+    infos: Any = (objects.unpack(next(packed), ring) if is_kept else {} for is_kept in kept.tolist())
     return np.fromiter(infos, object, len(ids))
