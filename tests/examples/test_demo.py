@@ -9,6 +9,8 @@ def test_the_demo_reports_a_verified_store_without_torch_or_matplotlib(tmp_path,
     (scratch := tmp_path / "scratch").mkdir()
     for name, value in {"PYTHONPATH": tmp_path, "TMPDIR": scratch, "COLUMNS": 120}.items():
         monkeypatch.setenv(name, str(value))
+    # Where PulseAudio's library is installed, ViZDoom loads it, and it would keep a folder in TMPDIR.
+    monkeypatch.setenv("PULSE_RUNTIME_PATH", str(tmp_path / "pulse"))
     output = run("demo.py", "--steps", 1_500, "--doom-steps", 200, "--batches", 10)
 
     def figures(label):
