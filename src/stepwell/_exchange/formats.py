@@ -14,7 +14,7 @@ from stepwell._exchange.arrays.column import Container
 from stepwell._exchange.arrays.npz import NpyFolder, NpzFile
 from stepwell._exchange.extras import needing
 from stepwell._exchange.readers import arrays, minari, own_npz
-from stepwell._exchange.source import Request, Source, reading
+from stepwell._exchange.source import LFS_POINTER, Request, Source, reading
 
 NPZ, HDF5, ZARR, MINARI, LEROBOT = ".npz", "HDF5", "Zarr", "a Minari dataset", "a LeRobot data set"
 EPISODE_FILES, NPY_FILES = "a folder of episodes", "a folder of .npy arrays"
@@ -24,7 +24,7 @@ _KNOWN = "Stepwell imports .npz, HDF5, Zarr, Minari, LeRobot, and a folder with 
 # HDF5's signature comes after a user block, if there is one.
 _HDF5_SIGNATURE, _HDF5_OFFSETS = b"\x89HDF\r\n\x1a\n", (0, 512, 1024, 2048, 4096)
 _OTHER_FILES = {
-    b"version https://git-lfs": "It is a Git LFS pointer: `git lfs pull` fetches the file.",
+    LFS_POINTER: "It is a Git LFS pointer: `git lfs pull` fetches the file.",
     b"\x80": "It looks like a pickle, which Stepwell never loads.",
     b"\x93NUMPY": "It is one .npy array: import the folder that holds it and the others.",
 }

@@ -92,10 +92,8 @@ def find_source(source: Any) -> formats.Found:
 
 
 def run_import(
-    source: Any, store: Store, name: str | None, options: Options, progress: Progress = lambda share: None
+    found: formats.Found, store: Store, name: str | None, options: Options, progress: Progress = lambda share: None
 ) -> tuple[Table, Account]:
-    """`source` may have been through `find_source` already."""
-    found = source if isinstance(source, formats.Found) else find_source(source)
     job = _Import(found, handle_of(store), None if name is None else arguments.table_name(name), options)
     with job.open() as contents:
         return store.tables[job.write(contents, progress)], job.account

@@ -1,10 +1,11 @@
 """What an HDF5 or a Minari export notes beside its arrays, so that it comes back as it was."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepwell._api.table import Table
+from stepwell._exchange.layout.parts import Place
 from stepwell._exchange.source import Piece, Request, Source
 from stepwell._schema import arguments, schema
 from stepwell._schema.field import Field
@@ -15,7 +16,7 @@ NOTES = "stepwell"
 VERSION = 1
 PRIORITY = "_stepwell_priority"
 # How an episode ends. Minari has to split some, whose first part "joins" the next.
-ENDS = {"joins": 0, "finished": FINISHES_EPISODE, "cut": ENDS_STREAM}
+_ENDS = {"joins": 0, "finished": FINISHES_EPISODE, "cut": ENDS_STREAM}
 
 
 def of_table(table: Table) -> dict[str, Any]:
@@ -27,6 +28,12 @@ def fields_in(notes: dict[str, Any]) -> dict[str, Field]:
     if notes["version"] != VERSION:
         raise ValueError(f"it has version {notes['version']!r:.20} of our notes. Upgrade Stepwell to read it")
     return schema.from_text(json.dumps(notes["fields"]))
+
+
+def of_episode(metadata: Mapping[str, Any], *, is_finished: bool = True) -> tuple[Place, dict[str, Any]]:
+    """Its place and its labels. `is_finished` is for an episode that has no notes."""
+    facts = {"t": 0, "end": "finished" if is_finished else "cut", "labels": {}} | json.loads(metadata.get(NOTES, "{}"))
+    return Place(arguments.whole(facts["t"], "t", 0), _ENDS[facts["end"]]), dict(facts["labels"])
 
 
 def restore(source: Source, notes: dict[str, Any], request: Request) -> Source:

@@ -14,6 +14,7 @@ from stepwell._schema.field import Field
 from stepwell._tables.copying import Places
 
 USUAL_NAME = "replay"
+LFS_POINTER = b"version https://git-lfs"  # how a file begins that Git LFS hasn't fetched
 _MAX_JSON_BYTES = 256 << 20
 
 

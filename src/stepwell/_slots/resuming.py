@@ -18,10 +18,13 @@ def check_form(
     has = _form(table.capacity, table.alpha, stored, table.fields if fields else {})
     for what, wanted in _form(capacity, alpha, notes, fields).items():
         if has[what] != wanted:
-            raise UsageError(
-                f"can't resume {table.where}: it has {what} {has[what]}, and this buffer {wanted}. "
-                "Pass the arguments that it was made with, or choose another `name`."
-            )
+            raise refusal(table.where, f"it has {what} {has[what]}, and this buffer {wanted}")
+
+
+def refusal(where: str, difference: str) -> UsageError:
+    return UsageError(
+        f"can't resume {where}: {difference}. Pass the arguments that it was made with, or choose another `name`."
+    )
 
 
 def _form(capacity: int | None, alpha: float | None, notes: Mapping[str, Any], fields: schema.Fields) -> dict[str, Any]:

@@ -34,8 +34,9 @@ def survey(parts: Parts, request: Request) -> Source:
     def pieces(at_once: int) -> Iterator[Piece]:
         reader = PlanReader(request.account, at_once)
         quiet = dataclasses.replace(request, account=Account())
-        for part in parts():
-            yield from reader.read(_plan_of(part, quiet, found.filler is not None))
+        plans = (_plan_of(part, quiet, found.filler is not None) for part in parts())
+        for plan in [found.flat_plan] if found.flat_plan else plans:
+            yield from reader.read(plan)
 
     return Source(found.fields, found.steps, pieces, ragged_bytes=found.ragged_bytes, has_own_episodes=False)
 
@@ -55,6 +56,8 @@ class _Survey:
         self.steps = self.ragged_bytes = 0
         self.filler: Filler | None = None
         self.is_mixed = False
+        # A flat file's plan may have taken a reading of all its observations. Those of episodes are made again.
+        self.flat_plan: Plan | None = None
         for part in parts():
             plan = _plan_of(part, request, may_have_filler)
             if not plan.runs.lengths.all() or not len(plan.runs.lengths):
@@ -65,6 +68,7 @@ class _Survey:
             if self.is_mixed:
                 return
             self._add(plan)
+            self.flat_plan = None if part.name else plan
             request.require_room(self.steps)
 
     def _add(self, plan: Plan) -> None:

@@ -9,9 +9,8 @@ from typing import Any
 from stepwell._exchange import notes, npz_keys
 from stepwell._exchange.arrays.column import Container
 from stepwell._exchange.layout import parts, survey
-from stepwell._exchange.layout.parts import Groups, Part, Place
+from stepwell._exchange.layout.parts import Groups, Part
 from stepwell._exchange.source import Request, Source, reading
-from stepwell._schema import arguments
 
 Opener = Callable[[Path, Request], contextlib.AbstractContextManager[Container]]
 _MASKS = "mask/"
@@ -62,10 +61,9 @@ def _parts_of_groups(container: Container, groups: Groups, prefix: str, ours: An
             yield Part(prefix + group, columns, _labels(attributes | its_masks, request))
             continue
         keys = {key: whole_key for key, whole_key in keys.items() if key not in ours["derived"]}
-        facts = {"t": 0, "end": "finished", "labels": {}} | json.loads(attributes.get(notes.NOTES, "{}"))
-        place = Place(arguments.whole(facts["t"], "t", 0), notes.ENDS[facts["end"]])
+        place, labels = notes.of_episode(attributes)
         columns = parts.columns_of(container, keys, request, ours["keys"])
-        yield Part(group, columns, facts["labels"] | its_masks, ours["keys"], is_time_aligned=True, place=place)
+        yield Part(group, columns, labels | its_masks, ours["keys"], is_time_aligned=True, place=place)
 
 
 def _labels(attributes: dict[str, Any], request: Request) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from stepwell._exchange import notes
 from stepwell._exchange.arrays.column import Block, Column, Container, Sliced
 from stepwell._exchange.arrays.folders import files_in
 from stepwell._exchange.layout import flags, parts, survey
-from stepwell._exchange.layout.parts import Part, Place
+from stepwell._exchange.layout.parts import Part
 from stepwell._exchange.naming import usual_name
 from stepwell._exchange.source import Request, Source, inside, read_json
 from stepwell._schema import arguments
@@ -76,9 +76,7 @@ class _Dataset:
         is_finished = any(columns[key].rows - 1 in flags.true_rows(columns[key]) for key in _FLAGS)
         part = Part(f"episode {index}", columns, {}, names, is_time_aligned=True, is_finished=is_finished)
         if self.ours:
-            facts = {"t": 0, "end": "finished" if is_finished else "cut"} | json.loads(metadata.get(notes.NOTES, "{}"))
-            part.place = Place(arguments.whole(facts["t"], "t", 0), notes.ENDS[facts["end"]])
-            part.labels = dict(facts.get("labels", {}))
+            part.place, part.labels = notes.of_episode(metadata, is_finished=is_finished)
         return part
 
     def _hdf5_episode(self, index: int) -> Episode:

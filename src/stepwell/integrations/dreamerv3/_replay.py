@@ -12,6 +12,7 @@ from stepwell._errors import FieldError, UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
 from stepwell._schema.flags import flag
+from stepwell._slots import resuming
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
 from stepwell.integrations._refusals import Unsupported
@@ -158,10 +159,7 @@ class Replay:
             if "token" not in ring.notes:
                 ring.note(token=os.urandom(TOKEN_BYTES).hex(), name=name, form=form)
         if ring.notes["form"] != form:
-            raise UsageError(
-                f"can't resume {ring.handle.where}: it has {ring.notes['form']}, and this buffer {form}. "
-                "Pass the arguments that it was made with, or choose another `name`."
-            )
+            raise resuming.refusal(ring.handle.where, f"it has {ring.notes['form']}, and this buffer {form}")
         return ring
 
     def _copy(self, steps: Source) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import stepwell
 from stepwell._errors import UsageError
 from stepwell._exchange.exporting import Progress
-from stepwell._exchange.importing import run_import
+from stepwell._exchange.importing import find_source, run_import
 from stepwell._exchange.options import Options
 from stepwell._exchange.readers.lerobot import episodes, files, metadata
 from stepwell._exchange.readers.lerobot.metadata import INFO, Record
@@ -37,7 +37,7 @@ def make_copy(source: Path, target: Path, resize: str | None, ram: str, disk: st
     options = Options.of(rename={key: key for key in info["features"]}, resize=resize)
     with whole_folder(target) as draft:
         with stepwell.open(draft / STORE, ram=ram, disk=disk) as store:
-            fields = run_import(source, store, TABLE, options, progress)[0].fields
+            fields = run_import(find_source(source), store, TABLE, options, progress)[0].fields
         for name, original in originals.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, draft / name)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwell._errors import UsageError
+from stepwell._slots import resuming
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
 from stepwell.integrations.rllib._steps import Steps
@@ -25,10 +26,7 @@ class Tables(dict[Any, Steps]):
         if "capacity" not in main.notes:
             main.note(capacity=capacity)
         if (stored := main.notes["capacity"]) != capacity:
-            raise UsageError(
-                f"can't resume {main.handle.where}: it has capacity {stored}, and this buffer {capacity}. "
-                "Pass the arguments that it was made with, or choose another `name`."
-            )
+            raise resuming.refusal(main.handle.where, f"it has capacity {stored}, and this buffer {capacity}")
         return cls({None: main}, name)
 
     @property

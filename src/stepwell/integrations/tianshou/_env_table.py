@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from stepwell._api.handles import handle_of
-from stepwell._errors import UsageError
 from stepwell._schema import arguments, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field
+from stepwell._slots import resuming
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike, find_store
 from stepwell._tables.table_handle import TableHandle
@@ -106,7 +106,7 @@ def open_rings(size: int, envs: int | None, store: StoreLike, name: str | None, 
     if name is not None:
         name = arguments.table_name(name)
         if (name if envs else f"{name}/env_0") in find_store(store).tables:
-            raise _cannot_resume(name, f"it {'is not' if envs else 'is'} a vector buffer's")
+            raise resuming.refusal(repr(name), f"it {'is not' if envs else 'is'} a vector buffer's")
         names = [f"{name}/env_{env}" for env in range(envs)] if envs else [name]
     return [_checked(Ring.open(size, store=store, name=each), form) for each in names]
 
@@ -114,15 +114,9 @@ def open_rings(size: int, envs: int | None, store: StoreLike, name: str | None, 
 def _checked(ring: Ring, form: dict[str, Any]) -> Ring:
     if (stored := ring.notes.get("tianshou")) is None:
         if ring.table.fields:
-            raise _cannot_resume(ring.table.name, "it is another framework's")
+            raise resuming.refusal(repr(ring.table.name), "it is another framework's")
         ring.note(tianshou=form)
     for option, value in (stored or {}).items():
         if form[option] != value:
-            raise _cannot_resume(ring.table.name, f"it has {option}={value}, and this buffer {form[option]}")
+            raise resuming.refusal(repr(ring.table.name), f"it has {option}={value}, and this buffer {form[option]}")
     return ring
-
-
-def _cannot_resume(name: str, why: str) -> UsageError:
-    return UsageError(
-        f"can't resume {name!r}: {why}. Pass the arguments that it was made with, or choose another `name`."
-    )

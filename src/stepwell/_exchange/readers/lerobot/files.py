@@ -11,10 +11,9 @@ from typing import BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-from stepwell._exchange.source import inside
+from stepwell._exchange.source import LFS_POINTER, inside
 
 _NUMBERS = ("episode_index", "episode_chunk", "chunk_index", "file_index")
-_LFS_POINTER = b"version https://git-lfs"
 
 
 class Template:
@@ -59,7 +58,7 @@ def checked(root: Path, relative: str) -> Path:
     if not path.is_file():
         raise ValueError(f"it lacks the file {relative!r:.200}")
     with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise ValueError(f"{relative!r:.200} is only a Git LFS pointer. Run `git lfs pull` to get the file")
     return path
 
