@@ -53,8 +53,15 @@ long: system-packages .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-stress: system-packages .venv/.installed build/sanitized/.installed threads platforms older
-	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $(or $(ONLY),tests)
+STRESSED := $(addprefix stress/,$(or $(ONLY),$(SUITES)))
+.PHONY: $(STRESSED)
+
+stress: export OMP_NUM_THREADS = 1
+stress: system-packages .venv/.installed build/sanitized/.installed $(if $(ONLY),,threads platforms older)
+	$(MAKE) --jobs 2 --keep-going --output-sync=target --no-print-directory $(STRESSED)
+
+$(STRESSED): stress/%:
+	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $*
 
 threads: .venv/.installed build/threads/.installed
 	STEPWELL_THREAD_SANITIZED=build/threads .venv/bin/pytest -q -s -m threads tests/crashes
