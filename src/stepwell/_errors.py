@@ -8,10 +8,13 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import NamedTuple
 
 from stepwell import _native
 
 USE_A_NEW_TABLE = "Use a new table, such as `store.copy_table` makes"
+# No store's path begins like this, since those are absolute.
+_TEMPORARY_MARK = b"temporary:"
 
 
 class StepwellError(Exception):
@@ -116,6 +119,10 @@ class NotSharded(StepwellError, AttributeError):
     """A sharded table lacks that call."""
 
 
+class NotOnView(StepwellError, AttributeError):
+    """A view lacks that call, and its table has it."""
+
+
 class Timeout(StepwellError, TimeoutError):
     pass
 
@@ -129,6 +136,29 @@ class Missing(StepwellError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class Location(NamedTuple):
+    """Where a store lies. As text, it is how errors name the store."""
+
+    path: str  # for a temporary store, the folder of its nameless files
+    temporary: bool
+
+    def __str__(self) -> str:
+        return f"the temporary store in {self.path!r}" if self.temporary else f"store {self.path!r}"
+
+    @property
+    def advice_if_full(self) -> str:
+        """A sentence to append to an error, or nothing for a store whose user has chosen its path."""
+        return " To put the store on another disk, give it a path, or set TMPDIR." if self.temporary else ""
+
+    def to_bytes(self) -> bytes:
+        """For the native module, which hands them back with each failure."""
+        return (_TEMPORARY_MARK if self.temporary else b"") + os.fsencode(self.path)
+
+    @classmethod
+    def from_bytes(cls, raw: bytes) -> "Location":
+        return cls(os.fsdecode(raw.removeprefix(_TEMPORARY_MARK)), raw.startswith(_TEMPORARY_MARK))
 
 
 # For the read-only stores that are open, by path: tells whether a writer on another host has changed one.
@@ -161,38 +191,46 @@ def beyond_repair(path: str, what: str) -> Damaged:
     return Damaged(f"store {path!r} is damaged beyond repair: {what}.", errno.EIO)
 
 
-def from_os(code: int | None, action: str, path: str) -> FileError:
-    reason = os.strerror(code) if code else "unknown error"
+def from_os(code: int | None, action: str, target: str | Location) -> FileError:
+    """`target` is the path or the store that the action was for."""
+    if isinstance(target, Location):
+        path, name, advice = target.path, str(target), target.advice_if_full
+    else:
+        path, name, advice = target, repr(target), ""
+    failure = f"can't {action} {name}: {os.strerror(code) if code else 'unknown error'}."
     if code not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return FileError(f"can't {action} {path!r}: {reason}.", code)
+        return FileError(failure, code)
     sizes = ""
     with contextlib.suppress(OSError):
         space = shutil.disk_usage(path)
         sizes = f" Its filesystem has {space.free:,} of {space.total:,} bytes free."
-    return StoreFull(f"can't {action} {path!r}: {reason}.{sizes} Make room and try again.", code)
+    return StoreFull(f"{failure}{sizes} Make room and try again.{advice}", code)
 
 
 @contextlib.contextmanager
-def os_errors(action: str, path: str) -> Iterator[None]:
+def os_errors(action: str, target: str | Location) -> Iterator[None]:
     """Turns the system's errors into ours."""
     try:
         yield
     except OSError as error:
         if isinstance(error, StepwellError):
             raise
-        raise from_os(error.errno, action, path) from error
+        raise from_os(error.errno, action, target) from error
 
 
-def closed(path: str) -> UsageError:
-    return Gone(f"store {path!r} is closed. Open it again with stepwell.open.")
+def closed(store: Location) -> UsageError:
+    if store.temporary:
+        return Gone(f"{store} is closed. To keep a store and open it again, give it a path.")
+    return Gone(f"{store} is closed. Open it again with stepwell.open.")
 
 
-def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) -> StepwellError:
+def from_native(kind: str, number: int, what: str, raw_location: bytes, table: str) -> StepwellError:
     """Words a `Failure` of the native module."""
-    path = os.fsdecode(raw_path)
+    store = Location.from_bytes(raw_location)
+    path = store.path
     match kind:
         case "io":
-            return from_os(number, f"{what} store", path)
+            return from_os(number, what, store)
         case "damage":
             return damaged(path, f"in table {table!r}{f', at step {number}' if number >= 0 else ''}, {what}")
         case "damaged message":
@@ -202,9 +240,9 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
         case "deleted":
             return Missing(f"table {table!r} has no step {number}: its episode was deleted.")
         case "closed":
-            return closed(path)
+            return closed(store)
         case "dropped":
-            return Gone(f"table {table!r} was dropped from store {path!r}.")
+            return Gone(f"table {table!r} was dropped from {store}.")
         case "repeat":
             return UsageError(f"table {table!r}: row {number} repeats a stream. Use `extend` for steps of one stream.")
         case "streams":
@@ -214,14 +252,14 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
             )
         case "nested":
             return UsageError(
-                f"store {path!r} was called from a signal handler or a finalizer, in the middle of a change. "
+                f"{store} was called from a signal handler or a finalizer, in the middle of a change. "
                 "Only `flush` and `close` work there: set a flag, and make the call from your loop."
             )
         case "taken over":
             return taken_over(path)
         case "overlay":
             return UsageError(
-                f"store {path!r} is read-only here, and `ram` has no room to finish what its writer left undone. "
+                f"{store} is read-only here, and `ram` has no room to finish what its writer left undone. "
                 "Raise `ram`, or open the store once for writing."
             )
         case "no locks":
@@ -230,7 +268,7 @@ def from_native(kind: str, number: int, what: str, raw_path: bytes, table: str) 
                 "node's own disk, or have Lustre mounted with `flock` or `localflock`, or NFS with `local_lock=all`.",
                 number,
             )
-    return StepwellError(f"store {path!r}: unexpected {kind} failure.")
+    return StepwellError(f"{store}: unexpected {kind} failure.")
 
 
 def warn(message: str) -> None:

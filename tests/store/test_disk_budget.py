@@ -143,3 +143,9 @@ def test_a_drop_returns_only_its_own_blocks(store, monkeypatch):
         store.drop(str(index))
     # One for each of a table's few extents. Punching every hole again would take thousands.
     assert 50 <= len(punches) <= 1000
+
+
+def test_a_full_temporary_store_says_how_to_place_it_elsewhere():
+    with stepwell.open(ram="8MB", disk="300kB") as store, pytest.raises(stepwell.StoreFull) as caught:
+        store.table("replay").extend(noise(400))
+    assert caught.match(r"^the temporary store in '.*' is full: .* give it a path, or set TMPDIR\.$")

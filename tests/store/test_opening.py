@@ -167,3 +167,15 @@ def test_info_without_a_store_prints_one_line(path):
 def test_importing_loads_no_framework():
     script = "import stepwell, sys; print({'torch', 'jax', 'gymnasium', 'ray', 'typer'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_errors_do_not_take_a_temporary_store_for_its_folder():
+    with stepwell.open(ram="8MB") as store:
+        table = store.table("replay")
+        store.drop("replay")
+        with pytest.raises(KeyError, match=r"^the temporary store in '/.*' has no table"):
+            store.tables["replay"]
+        with pytest.raises(ValueError, match="was dropped from the temporary store in '/"):
+            len(table)
+    with pytest.raises(ValueError, match=r"^the temporary store in '/.*' is closed\. To keep a store"):
+        store.flush()

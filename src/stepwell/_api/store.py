@@ -380,7 +380,7 @@ class Store:
         """Pickled tables name this method, so it keeps its name and its arguments."""
         table = self.tables[name]
         if handle_of(table).uid != uid:
-            raise Missing(f"table {name!r} was dropped from store {self._handle.path!r}, and made anew.")
+            raise Missing(f"table {name!r} was dropped from {self._handle.location}, and made anew.")
         return table
 
 

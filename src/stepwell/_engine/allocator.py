@@ -145,7 +145,7 @@ class Allocator:
         if not self._store.warned_of_eviction and victim.size():
             self._store.warned_of_eviction = True
             warn(
-                f"store {self._store.files.path!r} has reached disk={show_size(self._disk)!r}: about "
+                f"{self._store.files.location} has reached disk={show_size(self._disk)!r}: about "
                 f"{victim.size():,} steps of {victim.where} fit, not its capacity of "
                 f"{victim.entry.capacity:,}. The oldest steps are evicted from now on."
             )
@@ -172,13 +172,13 @@ class Allocator:
         return sum(max(0, end - self._table.entry.tape(tape).end) for tape, end in self._table.ends(head).items())
 
     def _full(self) -> StoreFull:
-        table = self._table
+        table, location = self._table, self._store.files.location
         why = "only a table with a `capacity` is evicted" if self._evict else "on_full='error'"
         if table.entry.pinned:
             why = table.why_pinned
         least = (self._disk + self._shortfall() - self._available()) * 130 // 128 + 8192
         return StoreFull(
-            f"store {self._store.files.path!r} is full: {table.where} holds {table.size():,} "
+            f"{location} is full: {table.where} holds {table.size():,} "
             f"steps, and disk={self._disk:,} bytes has no room for the next; {why}. The minimum for this call is "
-            f"about disk={least:,}. Raise `disk`, or discard steps."
+            f"about disk={least:,}. Raise `disk`, or discard steps.{location.advice_if_full}"
         )

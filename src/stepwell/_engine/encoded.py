@@ -101,8 +101,9 @@ def _require(engine: Engine, needed: int, available: int) -> None:
     if needed > available:
         disk = engine.catalog.settings.disk
         raise StoreFull(
-            f"store {engine.files.path!r} has no room for a copy of {needed:,} bytes: disk={disk:,} leaves "
+            f"{engine.files.location} has no room for a copy of {needed:,} bytes: disk={disk:,} leaves "
             f"{available:,}. The minimum is about disk={math.ceil((disk + needed - available) * 1.02):,}."
+            + engine.files.location.advice_if_full
         )
 
 

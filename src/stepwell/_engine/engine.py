@@ -84,7 +84,7 @@ class Engine(OpenStore):
     def require_no_lost_steps(self) -> None:
         """Under the lock."""
         if loss := recovery.drop_lost_steps(self, self.table):
-            raise FileError(f"an earlier write to store {self.files.path!r} has failed. {loss}", errno.EIO)
+            raise FileError(f"an earlier write to {self.files.location} has failed. {loss}", errno.EIO)
 
     def make_room(
         self, table_id: int, evict: bool, id: int, coming: int, tip: int, blob_end: int, episodes: int, is_whole: bool

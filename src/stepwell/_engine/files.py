@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from stepwell import _native
 from stepwell._engine.waiting import POLL_SECONDS, check_wait
-from stepwell._errors import AlreadyExists, FileError, NotFound, beyond_repair, damaged, os_errors
+from stepwell._errors import AlreadyExists, FileError, Location, NotFound, beyond_repair, damaged, os_errors
 from stepwell._os.syncing import sync_file, sync_folder
 
 VERSION = 2
@@ -33,6 +33,7 @@ class Files:
 
     def __init__(self, path: str, temporary: bool = False, readonly: bool = False, must_exist: bool = False) -> None:
         self.path, self.temporary, self.readonly = path, temporary, readonly
+        self.location = Location(path, temporary)
         self._must_exist = must_exist or readonly
         self.fds: list[int] = []  # -1 for a file that a read-only store lacks
         self.uuid = b""
@@ -211,25 +212,25 @@ class Files:
         return files
 
     def allocate(self, offset: int, size: int, reserve: bool) -> None:
-        with os_errors(f"allocate {size:,} more bytes for store", self.path):
+        with os_errors(f"allocate {size:,} more bytes for", self.location):
             if reserve:
                 os.posix_fallocate(self.data, offset, size)
             elif offset + size > self.size(self.data):
                 os.ftruncate(self.data, offset + size)
 
     def read(self, fd: int, offset: int, size: int) -> bytes:
-        with os_errors("read store", self.path):
+        with os_errors("read", self.location):
             return os.pread(fd, size, offset) if fd >= 0 else b""
 
     def write(self, fd: int, offset: int, data: bytes | memoryview) -> None:
-        with os_errors(f"write {len(data):,} bytes to store", self.path):
+        with os_errors(f"write {len(data):,} bytes to", self.location):
             done = 0
             while done < len(data):
                 done += os.pwrite(fd, memoryview(data)[done:], offset + done)
 
     def sync(self, fd: int) -> None:
         if not self.temporary and not self.readonly:
-            with os_errors("sync store", self.path):
+            with os_errors("sync", self.location):
                 sync_file(fd, data_only=True)
 
     def size(self, fd: int) -> int:

@@ -273,6 +273,6 @@ def heads_size(table_ids: int) -> int:
 
 def _catalog_full(files: Files, catalog: Catalog) -> StoreFull:
     return StoreFull(
-        f"store {files.path!r}: its disk budget of {catalog.settings.disk:,} bytes has no room left for the catalog "
+        f"{files.location}: its disk budget of {catalog.settings.disk:,} bytes has no room left for the catalog "
         f"of its {len(catalog.entries):,} tables. Open it with a larger `disk`."
     )

@@ -1,6 +1,5 @@
 """What all the tables of one open store share in one process: its files, lock, catalog and RAM budget."""
 
-import os
 import weakref
 from collections.abc import Callable, Iterable
 
@@ -42,7 +41,7 @@ class OpenStore:
         self.has_let_go = False
         self.has_heads = files.size(files.heads) >= PAGE  # a read-only store can do without
         self.session = _native.Session(
-            os.fsencode(files.path),
+            files.location.to_bytes(),
             data=files.data,
             heads=files.heads if self.has_heads else -1,
             locks=files.locks,

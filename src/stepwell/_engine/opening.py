@@ -170,7 +170,7 @@ def _fill_holes(engine: Engine) -> None:
         files.write(files.heads, size, bytes(heads_size(catalog.id_count) - size))
     length = catalog.space.length
     if files.size(files.data) < length:
-        with os_errors("extend store", files.path):
+        with os_errors("extend", files.location):
             os.ftruncate(files.data, length)
     # A power loss, or a sparse copy such as `cp` makes, leaves holes where blocks were reserved.
     if engine.reserves and (not recovery.heads_are_ours(engine) or os.fstat(files.data).st_blocks * 512 < length):
@@ -191,5 +191,5 @@ def _check_disk(engine: Engine, disk: int) -> None:
     if alone:
         shorter = ["store", {"length": min(length, engine.catalog.settings.length)}]
         engine.journal.commit(["space", length], shorter, sync=True, urgent=True)
-        with os_errors("shorten store", engine.files.path):
+        with os_errors("shorten", engine.files.location):
             os.ftruncate(engine.files.data, length)

@@ -30,7 +30,7 @@ def vacant_id(engine: Engine) -> int:
     """Under the lock. Makes sure that the budgets have room for one more table."""
     table_id = engine.catalog.free_id()
     if table_id >= _native.MAX_TABLES:
-        raise UsageError(f"store {engine.files.path!r} has reached the limit of {_native.MAX_TABLES:,} tables.")
+        raise UsageError(f"{engine.files.location} has reached the limit of {_native.MAX_TABLES:,} tables.")
     engine.budget.require(ENTRY_BYTES + OPEN_TABLE_BYTES, f"a store of {len(engine.catalog.entries) + 1:,} tables")
     engine.journal.make_room_for_head(table_id)
     return table_id

@@ -114,7 +114,7 @@ def publish(draft: TableHandle, name: str) -> None:
 def refuse_taken(store: StoreHandle, name: str) -> None:
     """Under the lock."""
     if name in store._engine.catalog.ids_by_name:
-        message = f"store {store.path!r} has a table {name!r} already. Choose another name."
+        message = f"{store.location} has a table {name!r} already. Choose another name."
         raise AlreadyExists(message, errno.EEXIST)
 
 

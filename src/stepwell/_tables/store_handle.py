@@ -48,7 +48,7 @@ class StoreHandle:
         self.has_begun_writing = False  # and may go on
         self._flushes = not readonly
         files = self._engine.files
-        self.path, self.temporary = files.path, files.temporary
+        self.path, self.temporary, self.location = files.path, files.temporary, files.location
         self.address = Address(None if files.temporary else files.path, files.uuid)
         self._finalizer = weakref.finalize(self, shared.release_collected, self._user)
         self._finalizer.atexit = False
@@ -87,7 +87,7 @@ class StoreHandle:
         self.has_begun_writing = self.writable
 
     def refusal(self) -> StepwellError:
-        return closed(self.path) if self.closed else UsageError(f"store {self.path!r} was opened with readonly=True.")
+        return closed(self.location) if self.closed else UsageError(f"{self.location} was opened with readonly=True.")
 
     def is_alone(self) -> bool:
         """Whether no other process has the store open for writing."""
@@ -150,7 +150,7 @@ class StoreHandle:
         """Under the lock."""
         ids = self._engine.catalog.ids_by_name
         if not isinstance(name, str) or name not in ids:
-            raise Missing(f"store {self.path!r} has no table {name!r:.80}. It has {names.some(ids)}.")
+            raise Missing(f"{self.location} has no table {name!r:.80}. It has {names.some(ids)}.")
         return ids[name]
 
 
