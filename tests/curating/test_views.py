@@ -55,6 +55,30 @@ def test_a_view_pickles_narrows_mixes_and_writes_back(store):
     assert (table.priorities(batch) == 3).all()
 
 
+@pytest.mark.parametrize("name", ["shift", "remaining", "set_priorities", "label", "ids"])
+def test_a_view_points_to_its_table_for_what_only_that_has(store, name):
+    view = store.table("demos").newest(5)
+    with pytest.raises(AttributeError, match=f"a View has no `{name}`. Use `table.{name}`, .* table 'demos'"):
+        getattr(view, name)
+    assert not hasattr(view, name) and not hasattr(view, "anything_else")
+
+
+def test_records_of_one_episode_are_equal(store):
+    table, other = fill(store.table("demos"), 6), fill(store.table("other"), 6)
+    held_out = table.episodes()[:2]
+    assert [episode.id for episode in table.episodes() if episode not in held_out] == [2, 3, 4, 5]
+    assert table.episode(2) in table.select_episodes({"success": True}).episodes()
+    assert len({*table.episodes(), *table.episodes(), *other.episodes()}) == 12
+    assert table.episode(0) != 0
+
+
+def test_episodes_can_be_picked_with_numpy(store):
+    table = fill(store.table("demos"), 6)
+    picked = np.random.default_rng(0).choice(table.episodes(), 3, replace=False)
+    assert [each.id for each in table.select_episodes(picked).episodes()] == sorted(each.id for each in picked)
+    assert table.delete_episodes(picked) == 3
+
+
 def test_an_empty_view_says_so_until_an_episode_comes_to_match(store):
     table = fill(store.table("demos"))
     view = table.select_episodes({"sucess": True})

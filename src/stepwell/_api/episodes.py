@@ -31,7 +31,8 @@ class Episode:
     """A light record of one episode. Get one from `Table.episodes`, `Table.episode` or `Table.add_episode`.
 
     It describes the steps that the episode had when the record was made, and `len(episode)` counts them. To see what a
-    running episode has gained since, ask the table for it again.
+    running episode has gained since, ask the table for it again. Two records are equal if they are of the same
+    episode of the same table, whenever they were made.
 
     Attributes:
         id (int): Numbers the table's episodes from 0, in the order in which they began. It never changes.
@@ -57,6 +58,14 @@ class Episode:
 
     def __len__(self) -> int:
         return self._length
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Episode):
+            return NotImplemented
+        return self.id == other.id and source_of(self).is_same_as(source_of(other))
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     def __repr__(self) -> str:
         return f"Episode(id={self.id}, steps={len(self)}, finished={self.finished}, whole={self.whole})"
@@ -159,6 +168,8 @@ def episode_ids(given: Any, table: TableHandle) -> Array:
         )
     if isinstance(given, Episode):
         given = [given]
+    elif isinstance(given, np.ndarray) and given.dtype == object:  # as from `rng.choice(table.episodes(), 5)`
+        given = given.ravel().tolist()
     if isinstance(given, Iterable) and not isinstance(given, range) and not hasattr(given, "shape"):
         given = [episode_id(each, table) if isinstance(each, Episode) else each for each in given]
         if any(isinstance(each, bool | np.bool_) for each in given):

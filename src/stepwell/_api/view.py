@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from stepwell._api import epochs, reading_options
 from stepwell._api.episodes import Episode, Episodes, episode_ids, is_unchanged
 from stepwell._api.readable import BatchSource, Readable
 from stepwell._api.reading_options import Names
-from stepwell._errors import Missing, NotEnoughData, UsageError
+from stepwell._errors import Missing, NotEnoughData, NotOnView, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._read.batch import Batch, only_row, with_leading_axes
 from stepwell._read.request import ALL_STEPS, MAX_BATCH, MAX_WINDOW, Rule
@@ -94,7 +94,9 @@ class StepsOfTable(Readable):
             batch = handle.get(ids.flatten(), length, wanted, distances, warn_of_jumps=True)
         except NotEnoughData:
             raise Missing(f"{handle.where} has no steps yet.") from None
-        return batch if ids.ndim == 1 else with_leading_axes(batch, ids.shape) if ids.ndim else only_row(batch)
+        if ids.ndim == 1:
+            return batch
+        return with_leading_axes(batch, ids.shape) if ids.ndim else only_row(batch)
 
     def epoch(
         self,
@@ -236,8 +238,10 @@ class StepsOfTable(Readable):
         if isinstance(which, Mapping):
             wanted = ((key, json.dumps(value)) for key, value in labels.clean(which, handle.where).items())
             return View(self._whole_table(), rule._replace(labels=tuple(sorted({*rule.labels, *wanted}))))
-        chosen = (episode.id for episode in self.episodes() if _holds(which, episode)) if callable(which) else None
-        ids = np.unique(episode_ids(which, handle) if chosen is None else np.fromiter(chosen, np.int64))
+        if callable(which):
+            ids = np.unique(np.fromiter((each.id for each in self.episodes() if _holds(which, each)), np.int64))
+        else:
+            ids = np.unique(episode_ids(which, handle))
         if rule.episodes is not None:
             ids = np.intersect1d(ids, np.frombuffer(rule.episodes, np.int64))
         return View(self._whole_table(), rule._replace(episodes=ids.tobytes()))
@@ -278,6 +282,17 @@ class View(StepsOfTable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self._table, *self._rule)
+
+    # A type checker would otherwise accept any attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or not hasattr(type(self._table), name):
+                raise AttributeError(f"'View' object has no attribute {name!r}")
+            raise NotOnView(
+                f"a View has no `{name}`. Use `table.{name}`, where `table` is the view's {self._handle.where}. "
+                "A view's steps have the same ids as in its table."
+            )
 
     def _whole_table(self) -> StepsOfTable:
         return self._table
