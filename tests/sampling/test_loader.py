@@ -1,3 +1,4 @@
+import collections
 import gc
 import itertools
 import threading
@@ -28,6 +29,13 @@ def test_an_error_surfaces_at_next_and_the_loader_goes_on(store):
         batch = next(loader)
     assert torch.equal(batch["obs"].long(), torch.from_numpy(batch.ids))
     assert isinstance(batch.discount, torch.Tensor)
+
+
+def test_the_arrays_of_a_named_tuple_go_to_the_device():
+    samples = collections.namedtuple("Samples", "obs note")
+    with Loader(lambda: samples(numbered(3)["obs"], "text"), device="cpu") as loader:
+        drawn = next(loader)
+    assert isinstance(drawn.obs, torch.Tensor) and drawn.note == "text"
 
 
 def test_batches_stay_right_while_the_ring_turns(store):

@@ -104,4 +104,6 @@ def _map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: _map_tensors(part, change) for key, part in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_map_tensors(part, change) for part in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):  # a named tuple
+        return value._make(_map_tensors(part, change) for part in value)
     return change(bfloat16.to_torch(value)) if isinstance(value, np.ndarray | torch.Tensor) else value
