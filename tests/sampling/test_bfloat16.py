@@ -71,3 +71,13 @@ def test_it_goes_through_an_export_a_page_and_a_process_that_never_imported_it(p
     with stepwell.open(tmp_path / "copy") as store:
         assert_same(batch := store.tables["replay"].get(range(64)), steps)
         assert list(map(bits, batch["ragged"])) == list(map(bits, ragged))
+
+
+@pytest.mark.parametrize("dtypes", [(bfloat16, np.float32), (np.float32, bfloat16), (bfloat16, np.float16)])
+def test_a_mixture_takes_it_for_a_float_of_another_width(store, dtypes):
+    tables = [store.table(str(number)) for number in range(2)]
+    for table, dtype, value in zip(tables, dtypes, (1.5, -2.5), strict=True):
+        table.add({"reward": np.array(value, dtype)})
+    for n_step in 1, 2:
+        batch = stepwell.Mixture(tables, exact=True).sample(4, n_step=n_step)
+        assert_same(batch, {"reward": np.array([1.5, -2.5], dtypes[0])[batch.source]})

@@ -11,7 +11,7 @@ from stepwell._read.batch import Batch, put
 from stepwell._read.frameworks import ATTRIBUTES
 from stepwell._read.outputs import Query, Selection, form_of
 from stepwell._read.request import Window
-from stepwell._schema import convert, names
+from stepwell._schema import bfloat16, convert, names
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, is_text
 
@@ -100,4 +100,6 @@ def _check_agreement(one: OpenTable, ours: Form, other: OpenTable, theirs: Form)
 
 
 def _but_for_width(field: Field) -> str:
-    return str(field.shape if not is_text(field) and field.dtype.kind == "f" else field)
+    """What two fields must have in common to be mixed: floats only their shape, and others their dtype too."""
+    is_float = not is_text(field) and bfloat16.kind_of(field.dtype) == "f"
+    return str(field.shape if is_float else field)
