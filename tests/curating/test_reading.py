@@ -173,3 +173,11 @@ def test_the_data_set_gives_plain_items_under_a_data_loader(store, options):
     assert columns({name: value.numpy() for name, value in batch.items()}) == columns(expected)
     assert type(data[-1]) is dict and len(list(data)) == len(data) and data[[0, 1]]["obs"].shape == (2, 2, 2)
     assert Dataset(view, transform=lambda item: int(item["take"]))[3] == 1
+
+
+def test_stats_of_infinities_are_numpys_however_many_pieces_are_read():
+    values = np.zeros((500, 3))
+    values[0], values[-1] = [-np.inf, 0, np.inf], [0, np.inf, -np.inf]
+    with stepwell.open(ram="6MB") as store:
+        store.table("replay").extend({"x": values})
+        np.testing.assert_array_equal(store.table("replay").stats()["x"].mean, [-np.inf, np.inf, np.nan])

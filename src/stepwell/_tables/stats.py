@@ -120,7 +120,8 @@ class _Summary:
         values -= mean[:, None]
         total, apart = self._count + count, mean - self._mean
         self._squares += np.einsum("ij,ij->i", values, values) + apart**2 * (self._count * count / total)
-        self._mean += apart * (count / total)
+        # An infinite mean stays so, where a step towards the new one would make it NaN.
+        self._mean += np.where(np.isfinite(apart), apart * (count / total), mean)
         self._count = total
 
     def _keep_some(self, values: Array) -> None:
