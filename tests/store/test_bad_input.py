@@ -50,6 +50,7 @@ CALLS = {
     "length: expected a whole number": lambda t: t.sample_sequences(1, 10**12),
     "has no step 1": lambda t: t.get([0, 1]),
     "ids must be whole numbers": lambda t: t.get([0.5]),
+    "ids must be whole numbers: expected an int, or a list, range or array of them": lambda t: t.get(slice(2)),
     "got bools": lambda t: t.get([True]),
 }
 

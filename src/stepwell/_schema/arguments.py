@@ -11,7 +11,7 @@ import numpy as np
 from stepwell._errors import FieldError, UsageError
 from stepwell._pickles import pickled_as
 from stepwell._schema import bfloat16, names
-from stepwell._schema.convert import Array, cast, to_array, to_numbers
+from stepwell._schema.convert import NOT_AN_ARRAY, Array, cast, to_array, to_numbers
 from stepwell._schema.field import Field
 
 _ID = Field((), np.int64)
@@ -61,7 +61,10 @@ def ids(value: Any, where: str, what: str = "ids") -> Array:
             raise FieldError(f"got {array.dtype} values that it may have rounded. Keep {what} as integers.")
         return np.asarray(cast(array, _ID), order="C")
     except FieldError as error:
-        raise UsageError(f"{where}: {what} must be whole numbers: {str(error).partition('. Declare')[0]}") from None
+        cause = str(error).partition(". Declare")[0]
+        if cause.startswith(NOT_AN_ARRAY):
+            cause = f"expected an int, or a list, range or array of them{cause.removeprefix(NOT_AN_ARRAY)}"
+        raise UsageError(f"{where}: {what} must be whole numbers: {cause}") from None
 
 
 def _exact_bits(dtype: np.dtype[Any]) -> int:

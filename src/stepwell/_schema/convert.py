@@ -19,6 +19,7 @@ from stepwell._schema.pieces import can_slice
 Array = NDArray[Any]
 # Elements that are checked together. Checking takes several temporary arrays.
 _AT_ONCE = 1 << 15
+NOT_AN_ARRAY = "expected numbers, an array, str or bytes"
 _RAGGED_ADVICE = "Convert it, or if its length varies, declare the field with None as its first dimension."
 
 
@@ -39,7 +40,7 @@ def to_array(value: Any) -> Array:
             + ("Convert it, as with `.float()`." if hasattr(value, "detach") else _RAGGED_ADVICE)
         ) from None
     if array.dtype.kind == "O":
-        raise FieldError(f"expected numbers, an array, str or bytes, got {type(value).__name__} {value!r:.60}.")
+        raise FieldError(f"{NOT_AN_ARRAY}, got {type(value).__name__} {value!r:.60}.")
     if isinstance(value, Sequence) and array.dtype.kind in "fc" and _has_rounded_ints(value, array):
         return _to_uint64(value)
     return array

@@ -31,10 +31,6 @@ class Places(NamedTuple):
     t: Array
     end: Array
 
-    @classmethod
-    def in_one_stream(cls, count: int) -> "Places":
-        return cls(*np.zeros((4, count), np.int64))
-
 
 class Piece(NamedTuple):
     """Some steps, with all that a copy of them needs."""
