@@ -37,6 +37,12 @@ def test_the_saved_films_use_every_codec_and_kind_of_pixel(format2):
     assert {name for table in films for name in table.met["pixels"]} == set(PIXELS)
 
 
+def test_the_saved_labels_and_deletions_are_as_the_format_says(format2):
+    demos = reader.read(format2 / "features")["demos"]
+    assert demos.deleted == {DELETED}
+    assert {number: demos.labels[number] for number in LABELS} == LABELS
+
+
 def test_saved_frames_decode(format2, ram):
     with stepwell.open(format2 / "films", ram=ram, readonly=True) as store:
         steps = [table.get(id) for table in store.tables.values() for id in table.ids]

@@ -57,6 +57,8 @@ def replay(folder, file):
                 del tables[table]
             case ["rename", table, name]:
                 tables[table]["name"] = name
+            case ["delete", table, runs]:
+                tables[table]["deleted"] = tables[table].get("deleted", []) + runs
             case ["grow", table, tape, offset, size]:
                 tables[table]["tapes"][tape].extents.append((offset, size))
             case ["keep", table, tape, start, end]:

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections import Counter, defaultdict
 
-from format import catalog, fields, format1_frames, tapes
+from format import catalog, episodes, fields, format1_frames, tapes
 from format.checksums import GOLDEN, checksum, require, step_seed
 from format.cursors import Up
 from format.frames import Frames
@@ -25,12 +25,17 @@ def read(folder):
 
 
 class Table:
-    """`met` counts the parts of the format that reading has met, as in `met["codecs"]["raw"]`."""
+    """`met` counts the parts of the format that reading has met, as in `met["codecs"]["raw"]`.
+
+    `ids` spans deleted episodes too, and `readable_ids()` leaves their steps out.
+    """
 
     def __init__(self, values):
         self.tapes, self.salts, self.alpha = values["tapes"], values["salts"], values["alpha"]
         end = values["flushed"][0]
         self.ids = range(max(values["first"], end - (values["capacity"] or end)), end)
+        self.deleted = episodes.deleted(values)
+        self.labels = episodes.labels(values, self.tapes[tapes.LABELS])
         self.fields = fields.parse(values["fields"])
         letters, has_locators = values.get("kinds") or (fields.format1_letters(self.fields), False)
         self.layout = Layout(self.fields, dict(zip(self.fields, letters, strict=True)))
@@ -38,6 +43,9 @@ class Table:
         self.met = defaultdict(Counter)
         self.blobs = self.tapes[tapes.BLOBS]
         self.frames = Frames(self.blobs, self.met)
+
+    def readable_ids(self):
+        return [id for id in self.ids if self.header(id).episode not in self.deleted]
 
     def step(self, id):
         row = self.row(id)

@@ -2,7 +2,7 @@
 
 from format.checksums import require
 
-ROWS, BLOBS, EPISODES, STATE, PRIORITIES, MASSES, LOCATORS = 0, 1, 2, 3, 5, 6, 10
+ROWS, BLOBS, EPISODES, STATE, PRIORITIES, MASSES, LOCATORS, LABELS = 0, 1, 2, 3, 5, 6, 10, 11
 
 
 class Tape:

@@ -282,6 +282,25 @@ def test_a_store_that_was_changed_and_copied(store, path, tmp_path):
     assert len(table.salts) > 1
 
 
+def test_labels_and_deleted_episodes(store, path, tmp_path):
+    table, steps = store.table("demos", capacity=4190), numbered(4200, terminated=range(4200))
+    table.extend(steps)
+    # Enough outdated records for the log to be tidied.
+    for version in range(30):
+        table.label(20, {"version": version, "note": "é" * 200})
+    table.label(21, {"task": "stack"})
+    table.label(20, {"note": None})
+    for ids in [12, 4100], [13], [4199]:
+        table.delete_episodes(ids)
+    # A snapshot's catalog has the deletions as a value, and the original's as operations.
+    store.snapshot(tmp_path / "copy")
+    for table in closed(store, path)["demos"], reader.read(tmp_path / "copy")["demos"]:
+        assert table.readable_ids() == [id for id in range(10, 4200) if id not in (12, 13, 4100, 4199)]
+        assert table.labels == {20: {"version": 29}, 21: {"task": "stack"}}
+        assert table.tapes[tapes.LABELS].start > 0
+        assert exact(table.step(14)) == exact(row(steps, 14))
+
+
 def test_copies_of_rows(store, path):
     columns = transitions(FILMS["sprites"](20, 20, 20), "first axis")
     columns |= {"map": columns["obs"][:, 0] + 1, "note": ["a" * t for t in range(19)]}
