@@ -14,7 +14,7 @@ import threading
 import time
 
 import pytest
-from crashes import calls, processes
+from crashes import calls, curation, processes
 from crashes.ledger import Ledger
 from crashes.workload import ADDS, Planner, Writer, fill
 from support import STRESS
@@ -40,7 +40,7 @@ WRITES = {
     "create": ("create",),
     "drop": ("drop",),
 }
-SUBJECTS = [*WRITES, *calls.CALLS, "close", "open", "recover", "read only"]
+SUBJECTS = [*WRITES, *calls.CALLS, *curation.CALLS, "close", "open", "recover", "read only"]
 # The short form tries about this many places in each call.
 PLACES = 6
 
@@ -109,6 +109,7 @@ class Scene:
         if subject == "open":
             self.writer.close()
         self.write = self.planner.plan(*WRITES[subject]) if subject in WRITES else None
+        self.curation = curation.Curation(self.writer.store, subject) if subject in curation.CALLS else None
 
     def call(self):
         if self.write:
@@ -116,6 +117,8 @@ class Scene:
             self.writer.make(self.write)
             self.ledger.acknowledge(self.write)
             self.ledger.secure()
+        elif self.curation:
+            self.curation.call()
         elif self.subject == "close":
             self.writer.store.close()
         elif self.subject in ("open", "recover"):
@@ -142,6 +145,8 @@ class Scene:
 
     def assert_whole(self):
         writer, ledger = self.writer, self.ledger
+        if self.curation:
+            self.curation.assert_whole()
         if self.write and self.write.kind in ADDS:
             self.planner.rewind(self.write.table, stop := writer.tables[self.write.table].ids.stop)
             ledger.rewind(self.write.table, stop)
