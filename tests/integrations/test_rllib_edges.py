@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from integrations.rllib_chunks import contents, episode, observation, outputs, rollouts
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import replay_buffers as stock
@@ -89,6 +90,27 @@ def test_episodes_may_differ_in_their_model_outputs():
     assert [*map(contents, buffer.episodes)] == [*map(contents, added)]
 
 
+@pytest.mark.parametrize("values", [[[1.0], [1.0, 2.0], []], [None, {"depth": 1}, 2]], ids=["shapes", "nesting"])
+def test_the_steps_of_one_chunk_may_differ_in_their_model_outputs(values):
+    (buffer := EpisodeReplayBuffer()).add(episode(1, 3, extra_model_outputs={"search": values}))
+    for each in buffer.sample(30, sample_episodes=True, include_extra_model_outputs=True):
+        assert each.get_extra_model_outputs("search", 0) == values[each.t_started]
+
+
+@pytest.mark.parametrize("options", [{"requires_grad": True}, {"dtype": torch.bfloat16}], ids=["grad", "bfloat16"])
+def test_a_chunk_may_hold_any_tensors(options):
+    whole = episode(1, 4, lambda number, t: torch.tensor([float(number), t], **options))
+    (buffer := EpisodeReplayBuffer()).add([whole[:2], whole[2:]])
+    assert spans(buffer, n_step=4) == {(1, t, 4) for t in range(4)}
+
+
+def test_an_info_need_not_be_a_dict():
+    infos = [{}, 0, 7, None, [], np.arange(2)]
+    (buffer := EpisodeReplayBuffer()).add(episode(1, 5, infos=infos))
+    for each in buffer.sample(50, sample_episodes=True):
+        np.testing.assert_equal(each.get_infos(1), {} if each.t_started == 2 else infos[each.t_started + 1])
+
+
 def test_n_step_may_be_drawn_from_a_range():
     (buffer := PrioritizedEpisodeReplayBuffer()).add(episode(1, 4))
     expected = {(1, 0, 2), (1, 1, 3), (1, 2, 4), (1, 0, 3), (1, 1, 4)}
@@ -128,6 +150,8 @@ def test_two_buffers_of_one_name_see_each_others_steps_and_modules(store):
         (lambda b: b.add({"obs": 1}), TypeError, "got dict"),
         (lambda b: b.add(rollouts(1, multi_agent=True)[0]), TypeError, "both"),
         (lambda b: b.add(episode(2, 2), weight=np.nan), ValueError, "nan"),
+        (lambda b: b.add(episode(2, 2), weight=[1, 2]), ValueError, "weight: expected one number"),
+        (lambda b: b.set_state(None), TypeError, "get_state"),
         (lambda b: b.sample(4, batch_size_B=4), ValueError, "both"),
         (lambda b: b.sample(4, n_step=(3, 3)), ValueError, "n_step"),
         (lambda b: b.sample(4, batch_length_T=20, lookback=1), NotImplementedError, "stateful"),

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ from stepwell._schema import arguments
 from stepwell._schema.flags import flag
 from stepwell._slots.ring import Ring
 from stepwell._slots.stores import StoreLike
-from stepwell.integrations._refusals import Unsupported
+from stepwell.integrations._refusals import BadType, Unsupported
 from stepwell.integrations.rllib import _installing, _metrics, _request, _sequences, _state
 from stepwell.integrations.rllib._counts import Counting
 from stepwell.integrations.rllib._drawing import Draw, Pick
@@ -152,6 +152,8 @@ class EpisodeReplayBuffer(Counting):
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Replaces the contents by a copy of those in `state`."""
+        if not isinstance(state, Mapping):
+            raise BadType(f"expected the dict that `get_state` returned, got {type(state).__name__}.")
         if "tables" not in state:
             raise Unsupported(
                 "can't load the state of one of RLlib's own buffers. Load it there, and add its episodes."

@@ -58,7 +58,11 @@ class PrioritizedEpisodeReplayBuffer(EpisodeReplayBuffer, stock.PrioritizedEpiso
 
         def priority_of(module: Any) -> float:
             given = weight.get(module) if isinstance(weight, Mapping) else weight
-            return self._largest.get(module, 1.0) if given is None else float(self._clean(given, 1)[0])
+            if given is None:
+                return self._largest.get(module, 1.0)
+            if (values := numbers(given, "weight", np.float64)).size != 1:
+                raise UsageError(f"weight: expected one number, or a dict of them by module, got {given!r:.60}.")
+            return float(self._clean(values, 1)[0])
 
         self._add(episodes, priority_of)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepwell._errors import FieldError
 from stepwell._schema.field import Field
 from stepwell._slots import objects
 from stepwell._slots.ring import Ring
@@ -44,7 +45,7 @@ class Header(NamedTuple):
 
 
 def of_chunk(chunk: Any, ring: Ring) -> Rows:
-    """All but the last three fields."""
+    """All fields but `track`, `header` and `env_steps`."""
     count, observations = len(chunk), _trees.columns(chunk.observations, "obs")
     is_last = np.arange(count) == count - 1
     return {
@@ -54,23 +55,36 @@ def of_chunk(chunk: Any, ring: Ring) -> Rows:
         "reward": numbers(chunk.get_rewards(), "reward", np.float64),
         "terminated": is_last & bool(chunk.is_terminated),
         "truncated": is_last & bool(chunk.is_truncated),
-        "next_info": [objects.pack(info, ring, "infos") if len(info or ()) else b"" for info in chunk.get_infos()[1:]],
+        "next_info": [_packed_info(info, ring) for info in chunk.get_infos()[1:]],
         **_outputs(chunk, ring),
     }
 
 
+def _packed_info(info: Any, ring: Ring) -> bytes:
+    is_empty = info is None or (isinstance(info, dict) and not info)
+    return b"" if is_empty else objects.pack(info, ring, "infos")
+
+
 def _outputs(chunk: Any, ring: Ring) -> Rows:
+    """The chunk's model outputs go into the `outputs` fields if they fit those, and otherwise into `other_outputs`."""
     count, outputs, fields = len(chunk), chunk.extra_model_outputs, ring.table.fields
-    given = {
-        field: values
-        for name, buffer in _trees.leaves(outputs, "outputs")
-        for field, values in _trees.columns(buffer, name).items()
-    }
     stored: dict[str, Any] = {name: fields[name] for name in _trees.under("outputs", fields)}
-    are_numbers = all(values.dtype.kind in "biufc" and len(values) == count for values in given.values())
-    if are_numbers and ("reward" not in fields or stored == {n: Field(v.shape[1:], v.dtype) for n, v in given.items()}):
-        return given | {"other_outputs": [b""] * count}
+    if (given := _as_numbers(outputs, count)) is not None:
+        is_first_chunk = "reward" not in fields
+        if is_first_chunk or stored == {name: Field(array.shape[1:], array.dtype) for name, array in given.items()}:
+            return given | {"other_outputs": [b""] * count}
     by_step = ({key: each.get(t) for key, each in outputs.items() if len(each) == count} for t in range(count))
     others = [objects.pack(each, ring, "extra_model_outputs") for each in by_step]
     blanks = {name: np.zeros((count, *field.shape), field.dtype) for name, field in stored.items()}
     return blanks | {"other_outputs": others}
+
+
+def _as_numbers(outputs: Any, count: int) -> Rows | None:
+    """An array `[count, ...]` of numbers for each field, or None if the outputs don't have that form."""
+    arrays: Rows = {}
+    try:
+        for name, buffer in _trees.leaves(outputs, "outputs"):
+            arrays |= _trees.columns(buffer, name)
+    except FieldError:
+        return None
+    return arrays if all(array.dtype.kind in "biufc" and len(array) == count for array in arrays.values()) else None

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from stepwell._errors import FieldError
-from stepwell._schema.convert import Array
+from stepwell._schema.convert import Array, to_array
 
 # Gives the value at a row of some columns.
 Builder = Callable[[Mapping[str, Any], Any], Any]
 
 
 def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf with its field's name. A list of scalars is one leaf, and a tensor becomes an array."""
     if isinstance(value, Mapping):
         for key, part in value.items():
             yield from leaves(part, f"{name}/{_spell(key, name)}")
@@ -27,7 +28,7 @@ def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         for index, part in enumerate(value):
             yield from leaves(part, f"{name}/({index})" if isinstance(value, tuple) else f"{name}/[{index}]")
     else:
-        yield name, value
+        yield name, to_array(value) if hasattr(value, "detach") else value
 
 
 def columns(buffer: Any, name: str) -> dict[str, Array]:
