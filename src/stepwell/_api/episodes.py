@@ -121,7 +121,7 @@ def id_at(episode: Episode, index: int) -> int:
 
 
 def since(episode: Episode, first_id: int) -> Episode:
-    """Its steps from that id on, of which there must be one."""
+    """A record of the episode's steps from `first_id` on. It must have at least one such step."""
     if episode._first >= first_id:
         return episode
     skipped = bisect.bisect_left(range(len(episode)), first_id, key=lambda index: id_at(episode, index))
@@ -144,7 +144,7 @@ def is_unchanged(episode: Episode) -> bool:
 
 
 def episode_id(given: Any, table: TableHandle) -> int:
-    """Of one of that table's episodes, which is given as an `Episode` or by its id."""
+    """The id of one of the table's episodes, which the user gave as an `Episode` or as an id."""
     if not isinstance(given, Episode):
         try:
             return arguments.whole(given, "episode", -(2**62))
@@ -158,7 +158,7 @@ def episode_id(given: Any, table: TableHandle) -> int:
 
 
 def episode_ids(given: Any, table: TableHandle) -> Array:
-    """Of one or many, in any shape. The -1 of padding is left out."""
+    """A flat array of ids, for one or many episodes that the user gave. The -1 of padding is left out."""
     if isinstance(given, Episodes) and handle_of(given._table).is_same_as(table):
         return np.concatenate([given._older, np.arange(given._newer.start, given._newer.stop)])
     if isinstance(given, str | bytes | Mapping) or callable(given):

@@ -78,8 +78,10 @@ class Epoch:
         return (batch for batch in batches if len(batch.ids))
 
     def _ids(self, shuffle: Shuffle | None) -> Iterator[Array]:
+        """The ids of each of this rank's batches."""
         size = self._plan.batch_size
-        for first in range(self._plan.start, self._batches, together := -(-_AT_ONCE // size)):
+        together = -(-_AT_ONCE // size)
+        for first in range(self._plan.start, self._batches, together):
             numbers = np.arange(first, min(first + together, self._batches) + 1)
             # Each later batch must be left at least one step.
             bounds = np.minimum(numbers * size, self._count - (self._batches - numbers))

@@ -161,7 +161,7 @@ class Mixture(Readable):
 
     def _successor(self, gone: BatchSource) -> BatchSource | None:
         for handle in self._handles:
-            handle.span()
+            handle.span()  # moves the handle on to its table's successor, if there is one
         if is_outdated(self._reader, self._handles):
             self._reader = mixture_reader(self._handles, self._rules, self._weights, self._exact)
         return None if self._reader is gone else self._reader

@@ -29,7 +29,7 @@ class Limitable(Protocol):
         """How many steps it has ever been given, and how many it has."""
 
     def _add_to_tally(self, name: bytes, count: int, limit: int, start: int) -> int:
-        """As `tallies.add_within`."""
+        """Adds `count` to the shared tally unless that is above `limit`, and returns what it was before."""
 
 
 class RateLimiter:

@@ -181,7 +181,7 @@ class Readable:
             source = successor
 
     def _source(self) -> BatchSource:
-        """Raises if it is closed."""
+        """What carries out the reading calls. Raises if the store is closed."""
         raise NotImplementedError
 
     def _successor(self, gone: BatchSource) -> BatchSource | None:

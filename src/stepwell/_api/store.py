@@ -93,7 +93,7 @@ def open(
 
 
 def open_for_repair(path: PathLike) -> Store:
-    """Makes do with files that are cut short."""
+    """Opens a store even if its files are cut short or its header is damaged, which `open` refuses."""
     policy = WritePolicy(evict=True, compress=True)
     return as_store(store_handle.open_store(arguments.path(path), Options(salvage=True), policy, seed=None))
 

@@ -221,7 +221,8 @@ class Table(StepsOfTable):
         handle = self._handle
         self._refuse_drop_in("adds its own steps")
         given = label_checks.clean({} if labels is None else labels, handle.where)
-        given = steps.labels | given if isinstance(steps, Episode) else given
+        if isinstance(steps, Episode):
+            given = steps.labels | given
         text = label_checks.to_text(given, handle.where) if any(value is not None for value in given.values()) else b""
         priorities = None if priorities is None else self._clean_priorities(priorities)
         if isinstance(steps, Episode):
@@ -426,7 +427,7 @@ class Table(StepsOfTable):
             >>> table.priorities(table.ids).tolist()
             [0.5, 3.0, 3.0]
         """
-        self._clean_priorities([])
+        arguments.require_alpha(self._handle.alpha, self._handle.where)
         ids = arguments.ids(anchors(self._own(ids)) if isinstance(ids, Batch) else ids, self._handle.where)
         return self._handle.priorities(ids)[()]
 
@@ -577,7 +578,7 @@ class Table(StepsOfTable):
         return self._handle.reader()
 
     def _successor(self, gone: BatchSource) -> BatchSource | None:
-        self._handle.span()
+        self._handle.span()  # moves the handle on to its table's successor, if there is one
         return None if (reader := self._handle.reader()) is gone else reader
 
     def _added_and_length(self) -> tuple[int, int]:
@@ -601,6 +602,7 @@ class Table(StepsOfTable):
         return arguments.priorities(priorities, self._handle.alpha, self._handle.where)
 
     def _own(self, batch: Batch) -> Batch:
+        """Returns the batch, or refuses it if it was read from anything but this table or its views."""
         if batch.source is not None:
             raise UsageError(f"{self._handle.where}: this batch is from a mixture. Call the mixture's own method.")
         check_origin(batch, (self._handle.uid,), self._handle.where)

@@ -302,7 +302,7 @@ class View(StepsOfTable):
         return self._reader
 
     def _successor(self, gone: BatchSource) -> BatchSource | None:
-        self._handle.span()
+        self._handle.span()  # moves the handle on to its table's successor, if there is one
         return None if (reader := self._source()) is gone else reader
 
 
@@ -311,7 +311,7 @@ def rule_of(steps: StepsOfTable) -> Rule:
 
 
 def table_of(steps: StepsOfTable) -> Any:
-    """The `Table`."""
+    """A view's `Table`, or a table itself."""
     return steps._whole_table()  # noqa: SLF001
 
 

@@ -21,7 +21,7 @@ class _Run(NamedTuple):
 
 
 class Deletions:
-    """It never changes. Only the runs of episodes that have a deleted one take room."""
+    """An immutable set of episode ids. It keeps them in runs of ids, and only a run with a member takes room."""
 
     def __init__(self, runs: dict[int, _Run]) -> None:
         self._runs = runs
@@ -83,7 +83,7 @@ class Deletions:
         return Deletions(runs) if len(runs) < len(self._runs) else self
 
     def below(self, episode: int) -> Deletions:
-        """Those with smaller ids. After a power loss, the others are given out again."""
+        """The members with ids below `episode`. After a power loss, the higher ids are given out again."""
         runs = {}
         for number, run in self._runs.items():
             if bits := run.bits % (1 << min(_RUN, max(0, episode - number * _RUN))):

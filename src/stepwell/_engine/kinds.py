@@ -33,7 +33,7 @@ _BY_LETTER = {kind.name[0]: kind for kind in Kind}
 
 
 def choose(fields: schema.Fields) -> Stored:
-    """For a new table."""
+    """Decides how a new table stores each of its fields."""
     pairs = pairs_of(fields)
     kinds = {name: _kind(name, fields, pairs, fixed_size(field) >= _MIN_FRAMED) for name, field in fields.items()}
     # A long vector seldom shrinks, and then its steps lie apart, so that no one read could fetch two.
@@ -43,7 +43,7 @@ def choose(fields: schema.Fields) -> Stored:
 
 
 def read(fields: schema.Fields, stored: Stored | None) -> dict[str, Kind]:
-    """If nothing is stored, format 1 has fixed the fields."""
+    """Each field's kind. A table whose fields were fixed in format 1 has none stored, and follows the old rule."""
     if stored:
         return {name: _BY_LETTER[letter] for name, letter in zip(fields, stored.letters, strict=True)}
     pairs = pairs_of(fields)
@@ -52,7 +52,7 @@ def read(fields: schema.Fields, stored: Stored | None) -> dict[str, Kind]:
 
 @functools.lru_cache(maxsize=16)
 def check(text: str, stored: Stored) -> None:
-    """For what a file says. Raises some built-in error unless the fields can be kept that way."""
+    """Checks kinds that came from a file. Raises some built-in error unless the fields can be stored that way."""
     fields = schema.from_text(text)
     kinds, pairs = read(fields, stored), pairs_of(fields)
     for name, kind in kinds.items():

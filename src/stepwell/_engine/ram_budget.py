@@ -22,7 +22,7 @@ def default_ram() -> int:
 
 
 class RamBudget:
-    """An eighth is for the encoders' cache and a sixteenth for streams. Idle outputs and reading threads share five."""
+    """In sixteenths of `ram`: the encoders' cache gets 2, streams 1, and idle outputs and reading threads share 5."""
 
     def __init__(self, ram: int, session: _native.Session) -> None:
         self.ram, self._session = ram, session

@@ -69,7 +69,7 @@ def beginning(files: Files, index: int) -> Position | None:
 
 
 def first_header(files: Files, index: int) -> Position | None:
-    """The same in two small reads, if the first record's first copy is whole."""
+    """Like `beginning`, in two small reads. None unless the first record's first copy is whole."""
     data = files.read(files.catalog(index), 0, _HEADER.size)
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         return None

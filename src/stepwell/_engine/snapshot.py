@@ -92,7 +92,7 @@ def _host() -> int:
 
 
 def _remove_abandoned(folder: str) -> None:
-    """Of a snapshot that was killed. One from another host may still be running, so it gets a day."""
+    """Removes what killed snapshots have left. One from another host may still be running, so it gets a day."""
     with contextlib.suppress(OSError):
         for match in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
             path, pid = os.path.join(folder, match[0]), int(match[2])

@@ -56,17 +56,16 @@ def changes(table: OpenTable, capacity: int | None, declared: Mapping[str, Field
     return [*reclaim.trim(table, first)[0], ["set", table.table_id, values | {"capacity": capacity}]]
 
 
-def fix_fields(table: OpenTable, declared: str, fields: Mapping[str, Field]) -> bool:
-    """Returns False if another writer has fixed or declared fields since `declared` was read."""
+def fix_fields(table: OpenTable, declared: str, fields: Mapping[str, Field]) -> None:
+    """Does nothing if another writer has fixed or declared fields since `declared` was read."""
     text, stored = schema.to_text(fields), kinds.choose(fields)
     with table.store.changing:
         table.native.span()
         if table.entry.fields or table.entry.declared != declared:
-            return False
+            return
         layout = layout_of(text, stored, table.entry.alpha)
         table.store.require_ram(layout, table.where)
         table.store.journal.commit(["set", table.table_id, {"fields": text, "kinds": stored}])
-    return True
 
 
 def unfix_fields(table: OpenTable, **values: Any) -> None:

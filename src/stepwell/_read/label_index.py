@@ -16,7 +16,7 @@ _SCAN_BYTES = 256 << 10
 
 
 class LabelFollower:
-    """Gives each record once."""
+    """Walks along a table's label tape, and remembers how far it has come."""
 
     def __init__(self) -> None:
         self._position = 0
@@ -26,7 +26,7 @@ class LabelFollower:
         return max(start, self._position) >= end
 
     def next_records(self, table: OpenTable) -> list[LabelRecord]:
-        """They come again until `passed` is told of them."""
+        """Some of the records that are new. The same ones are returned again until they are given to `passed`."""
         start, end = label_log.span(table)
         start, found = max(start, self._position), []
         for record in label_log.records(table, start, end):

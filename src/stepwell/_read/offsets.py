@@ -62,9 +62,8 @@ class OffsetReader:
         for group in self._groups:
             padding = np.ascontiguousarray(are_pad[:, group.columns])
             its_sources = None if sources is None else np.repeat(sources, padding.shape[1])
-            if (
-                part := select(group.fields).transitions(steps[:, group.columns].ravel(), its_sources, 1, None)
-            ) is None:
+            part = select(group.fields).transitions(steps[:, group.columns].ravel(), its_sources, 1, None)
+            if part is None:
                 return None
             values |= {name: _with_time_axis(name, part[name], padding) for name in group.fields}
             is_pad |= {name: padding.copy() for name in group.given}

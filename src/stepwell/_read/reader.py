@@ -22,7 +22,7 @@ from stepwell._read.samplers.mixture import MixtureSampler, all_are_empty
 from stepwell._read.selecting import MixedSelection, select
 from stepwell._schema.convert import Array
 
-# Of selections, of samplers, and of readers of offsets.
+# How many selections a reader keeps for reuse, and likewise how many samplers and readers of offsets.
 _MAX_KEPT = 32
 
 # A selection, and the tables that it leaves out. Until it has a step, a table's fields can still change.
@@ -131,7 +131,7 @@ class Reader:
         return sampler.draw(seeded(seed) if seed else self._rng.generator, count)
 
     def _warn_of_jump(self, batch: Batch, id: int) -> None:
-        """`id` may also be from an earlier read."""
+        """Warns if a window of this batch runs into step `id`. An earlier read may have met that jump instead."""
         if id < 0 or all(table.warned_of_jump for table in self.tables):
             return
         for row in np.flatnonzero((batch.ids[:, 1:] == id).any(axis=1))[:1]:

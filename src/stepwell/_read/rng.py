@@ -8,7 +8,11 @@ from stepwell._errors import warn
 
 
 def seeded(seed: tuple[int, ...]) -> np.random.Generator:
-    """NumPy would take (1,) for (1, 0), and a large number for several small ones."""
+    """A generator that depends only on the seed.
+
+    The seed is spelled out in a fixed width, since NumPy would take (1,) for (1, 0), and a large number for several
+    small ones.
+    """
     parts = b"".join(part.to_bytes(20, "little") for part in (len(seed), *seed))
     return np.random.Generator(np.random.PCG64(np.frombuffer(parts, "<u4")))
 

@@ -21,7 +21,7 @@ _MAX_SHAPES, _MAX_INDEXES = 8, 2048
 class Key(NamedTuple):
     kind: str  # as errors name it
     rule: Rule | None = None  # None for an index that all reads share
-    shape: Any = None  # of windows
+    shape: Any = None  # the `Window`, for an index of windows
 
 
 class TableCache:
@@ -49,11 +49,12 @@ def kept(table: OpenTable, key: Key, make: Callable[[], Index], needs: Callable[
 
     Args:
         needs: The bytes that it will take once it has caught up.
-        rule: Of the read that wants it. Indexes for other rules and other windows make way if they have to.
+        rule: The rule of the read that wants it. Indexes for other rules and other windows make way if they have to.
     """
     cache = cache_of(table)
     index: Index
     index, size = cache.indexes.pop(key, None) or (make(), 0)
+    # It is charged anew once it has outgrown its charge, or shrunk to half of it.
     if not size // 2 < (needed := needs(index)) <= size:
         cache.bytes -= size
         _make_room(table, cache, key, size := needed, rule)

@@ -81,10 +81,15 @@ def mask(value: Any, where: str) -> Array:
     return np.ascontiguousarray(array)
 
 
-def priorities(value: Any, alpha: float | None, where: str, first_row: int = 0) -> Array:
-    """Contiguous float64, one for each row. Errors count the rows from `first_row`."""
+def require_alpha(alpha: float | None, where: str) -> float:
     if alpha is None:
         raise UsageError(f"{where} has no priorities. Create the table with `alpha=`, such as 0.6.")
+    return alpha
+
+
+def priorities(value: Any, alpha: float | None, where: str, first_row: int = 0) -> Array:
+    """Contiguous float64, one for each row. Errors count the rows from `first_row`."""
+    alpha = require_alpha(alpha, where)
     try:
         array = to_numbers(value)
     except FieldError as error:

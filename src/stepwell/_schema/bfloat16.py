@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NAME = "bfloat16"
-# Of the significand, with the one that isn't stored.
+# The bits of the significand, including the leading one that isn't stored.
 BITS = 8
 
 

@@ -5,10 +5,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from stepwell._errors import UsageError
 from stepwell._schema.names import MAX_DEPTH
 
 MAX_LABEL_BYTES = 64 << 10
+_TIMES = (np.datetime64, np.timedelta64)
 
 Labels = dict[str, Any]
 
@@ -23,7 +26,7 @@ def clean(labels: Any, where: str) -> Labels:
 
 
 def to_text(labels: Labels, where: str) -> bytes:
-    """Leaves out those that are None."""
+    """The labels as JSON, without those whose value is None."""
     text = json.dumps({key: value for key, value in labels.items() if value is not None}, separators=(",", ":"))
     if len(text) > MAX_LABEL_BYTES:
         raise _too_large(where)
@@ -41,7 +44,7 @@ def from_text(text: bytes | str, where: str) -> Labels:
 
 
 def checked_text(text: bytes | str, where: str) -> bytes:
-    """For JSON from a file."""
+    """Checks labels that came from a file as JSON, and returns them as `to_text` spells them."""
     return to_text(clean(from_text(text, where), where), where)
 
 
@@ -52,7 +55,7 @@ def _too_large(where: str) -> UsageError:
 
 
 class _Cleaner:
-    """It stops as soon as the values can't fit the limit."""
+    """Turns labels into plain Python values. It raises as soon as they are sure to be past the limit of size."""
 
     def __init__(self, where: str) -> None:
         self._where, self._room = where, MAX_LABEL_BYTES
@@ -63,11 +66,8 @@ class _Cleaner:
             raise UsageError(f"{self._where}: label {label!r:.60} is past the limit of {MAX_DEPTH} levels.")
         if isinstance(value, str):
             return str.__str__(value)
-        if (
-            hasattr(value, "tolist")
-            and hasattr(value, "shape")
-            and not (type(value).__name__.endswith(("time64", "delta64")))
-        ):
+        # `tolist` would turn some of NumPy's dates and durations into bare ints.
+        if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, _TIMES):
             self._take(math.prod(value.shape) - 1)
             return self.plain(value.tolist(), label, depth + 1)
         if isinstance(value, Mapping):

@@ -21,15 +21,16 @@ from stepwell._schema.field import MAX_STEP_BYTES, Field, fixed_size, is_ragged,
 from stepwell._schema.names import flatten
 
 Result = TypeVar("Result")
-# Checks the steps against these fields, and returns the call that adds them, which gives None if those have changed.
+# Checks the steps against the given fields, and returns a function that adds the steps. That function returns None if
+# the table's fields have changed meanwhile.
 Prepare = Callable[[schema.Fields], Callable[[], Result | None]]
 
-# The fixed part of `ram` has room for this much.
+# Scratch space of up to this size isn't charged to `ram`, whose fixed part has room for it.
 _SMALL = _native.MAX_COPIED
 
 
 class Rows(NamedTuple):
-    """What goes with many steps, as `TableHandle.add_many` has it."""
+    """The arguments of `TableHandle.add_many`, apart from the steps."""
 
     keys: list[int | bytes] | None
     in_turns: bool
@@ -99,10 +100,13 @@ def add_checked(
     prepare: Prepare[Result],
     like: schema.Fields | None = None,
 ) -> Result:
-    """The first steps fix the fields: as they were declared, else as in `like`, else as their values are."""
+    """Adds steps through `prepare`, and fixes the table's fields if these steps are its first.
+
+    A field is then as it was declared. If it wasn't, it is as in `like`, or failing that as its values are.
+    """
     where = table.where
     while True:
-        table.native.span()
+        table.native.span()  # catches up with the catalog
         fixed, declared = table.layout.fields, table.entry.declared
         fields = fixed or schema.infer(flat, {**(like or {}), **schema.from_text(declared)}, batched, where)
         write = prepare(fields)
@@ -130,14 +134,17 @@ def _ragged(fields: schema.Fields, flat: Mapping[str, Any]) -> schema.Fields:
 
 
 def _scratch_for(value: Any, field: Field) -> int:
-    """A ragged value is copied once, and once more if it has to be cast. One that is too large is refused before."""
+    """The bytes that converting a ragged value takes: one copy, and another if it has to be cast.
+
+    A value that is too large takes none, since it is refused before it is copied.
+    """
     if (size := convert.size_of(value, field)) > MAX_STEP_BYTES:
         return 0
     return size if is_text(field) or (isinstance(value, np.ndarray) and value.dtype == field.dtype) else 2 * size
 
 
 def scratch_for_rows(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
-    """The same for each row. It is 0 if there are no ragged values, or if cleaning will refuse them."""
+    """The bytes that converting each row's ragged values takes; or 0 if there are none, or they will be refused."""
     columns = [(flat[name], field) for name, field in _ragged(fields, flat).items()]
     if not all(pieces.can_slice(values) for values, _ in columns) or len({len(values) for values, _ in columns}) != 1:
         return 0
@@ -146,7 +153,7 @@ def scratch_for_rows(fields: schema.Fields, flat: Mapping[str, Any]) -> Any:
 
 
 def _require_scratch(table: OpenTable, size: int) -> int:
-    """Returns what has to be charged to `ram` for it."""
+    """Refuses scratch space that `ram` has no room for. Returns how much of it has to be charged to `ram`."""
     if size <= _SMALL:
         return 0
     with table.store.locked:

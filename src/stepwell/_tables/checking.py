@@ -65,14 +65,17 @@ class _Check:
             outcome, deleted = close_gaps(self._handle, [ids for ids, _ in self.bad])
             self.problems.append(outcome)
             self._sound -= deleted
-            self._finds_first_episode()
+            self._check_evicted_episodes()
 
     def count_evicted(self) -> None:
         if (evicted := self._sound - self._table.size()) > 0:
             self.problems.append(f"the disk budget evicted {evicted:,} sound steps, to make room for the repair")
 
     def _check_steps(self) -> Iterator[str]:
-        if not (self._verify() & (bool(self.bad) or self._finds_first_episode())):
+        # Both must run, since each also mends what it finds.
+        links_are_right = self._verify()
+        episodes_are_right = bool(self.bad) or self._check_evicted_episodes()
+        if not (links_are_right and episodes_are_right):
             yield f"links between steps are wrong{'; they were rewritten' * self._repair}"
         for ids, reason in self.bad[:_MAX_LISTED]:
             span = f"step {ids.start} is" if len(ids) == 1 else f"steps {ids.start} to {ids[-1]} are"
@@ -108,12 +111,19 @@ class _Check:
                     table.store.session.touch(table.table_id, True)
             linked &= links_right
             if reason:
-                start, reason = bad.pop() if bad and bad[-1][0].stop == at else (range(at, at), reason)
+                start = at
+                # A run of damaged steps is listed once, with the reason for its first.
+                if bad and bad[-1][0].stop == at:
+                    run, reason = bad.pop()
+                    start = run.start
                 at += 1
-                bad.append((range(start.start, at), reason))
+                bad.append((range(start, at), reason))
 
-    def _finds_first_episode(self) -> bool:
-        """The search for it also reads records of evicted episodes, for which no live row vouches."""
+    def _check_evicted_episodes(self) -> bool:
+        """Returns whether the records of evicted episodes are right. A repair has searches begin after them.
+
+        The search for the first live episode reads those records, and no live row vouches for them.
+        """
         table = self._table
         with table.store.changing:
             first, episode = table.native.span()[0], _first_opened(table)

@@ -46,8 +46,8 @@ class PlaceReader:
     """Reads the places of `ids`, in rising order. A stream is numbered by the row of its first step.
 
     Args:
-        is_copied: For an array of ids, which of them are. A stream ends where its next step isn't.
-        running: The newest steps of streams that don't end there.
+        is_copied: Tells which of an array of ids are being copied. A stream ends where its next step isn't.
+        running: Has as its keys the id of the newest step of each stream that is to go on in the copy.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class PlaceReader:
         return Places(np.array(streams), headers[:, EPISODE], headers[:, T], end)
 
     def labels(self, count: int) -> list[bytes]:
-        """For each of the `count` steps that were read last: its episode's labels if it is the first, or nothing."""
+        """JSON for each of the `count` steps that were read last. It is empty unless the step begins an episode."""
         texts = labelling.texts_of(self._source, list(self._first_steps.values()))
         by_row = dict(zip(self._first_steps, texts, strict=True))
         return [by_row.get(row, b"") for row in range(count)]
@@ -129,7 +129,7 @@ class StepWriter:
         *,
         by_flags: bool = False,
     ) -> None:
-        """The same, for steps that have been cleaned for the table's fixed fields."""
+        """Like `add`, for steps that `schema.clean` has already converted to the table's fixed fields."""
         if not 0 <= places.t.min() <= places.t.max() < _MAX_T:
             raise UsageError(f"{self._where}: a step's place in its episode is out of range.")
         if priorities is not None:
@@ -163,9 +163,10 @@ class StepWriter:
             self._end(stream, ENDS_STREAM)
 
     def _run_end(self, start: int, streams: list[int], ends: list[int], labels: Sequence[bytes] | None) -> int:
-        """One call takes steps of one stream, or steps that are all of different streams.
+        """The row before which the native call that begins at `start` must stop.
 
-        Only its first step may bring labels.
+        One call takes steps of one stream, or steps that are all of different streams. Only its first step may bring
+        labels.
         """
 
         def may_join(row: int) -> bool:
@@ -201,7 +202,7 @@ class StepWriter:
 
 
 def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill | None) -> None:
-    """Into a table that is to take the source's place: the streams that this process has running go on in it.
+    """Copies steps into a table that is to take the source's place. This process's running streams go on in it.
 
     The caller has the lock. `fill(ids)` gives the fields that the source lacks, or whose values change.
     """
@@ -220,7 +221,7 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
 
 
 def read_piece(source: TableHandle, reader: PlaceReader, ids: Array) -> Piece | None:
-    """Of those ids that can still be read, if any."""
+    """Reads those of the steps that haven't been evicted or deleted. Returns None if all have."""
     with source.store.locked:
         if not len(ids := ids[source.are_readable(ids)]):
             return None

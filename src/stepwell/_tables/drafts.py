@@ -38,7 +38,7 @@ def create(
     alpha: float | None,
     notes: dict[str, Any] | None = None,
 ) -> TableHandle:
-    """The caller has the lock, and holds the draft before letting go of that."""
+    """Makes a draft. The caller has the lock, and must `hold` the draft before it releases the lock."""
 
     def make(engine: Engine, name: str) -> int:
         return tables.create(engine, name, capacity, declared, alpha, notes=notes, owner=this_process())
@@ -47,7 +47,7 @@ def create(
 
 
 def create_with(store: StoreHandle, prefix: str, make: Callable[[Engine, str], int]) -> TableHandle:
-    """The same, where `make(engine, name)` makes the table and returns its id."""
+    """Like `create`, where `make(engine, name)` makes the table and returns its id."""
     store.require_writable()
     with store._engine.changing:
         return TableHandle(store, make(store._engine, prefix + os.urandom(6).hex()))
@@ -72,7 +72,7 @@ def unfinished(
 def new_table(
     store: StoreHandle, prefix: str, name: str, capacity: int | None, declared: schema.Fields, alpha: float | None
 ) -> Iterator[TableHandle]:
-    """A draft that takes its name at the end of the block. What a kill leaves of one, the next removes."""
+    """A draft that gets its name at the end of the block. If a kill leaves it behind, the next call removes it."""
     make_way(store, name)
     with unfinished(store, prefix, capacity, declared, alpha) as draft:
         draft.call_it(name)

@@ -29,7 +29,7 @@ class Packed(NamedTuple):
 
 
 def pack(source: TableHandle) -> Packed:
-    """This takes the table's encoded size in RAM."""
+    """Reads all of the table's encoded bytes into memory."""
     with source.store.locked:
         description = encoded.describe(table := source._open())
         chunks = list(encoded.read(table, description))
@@ -44,12 +44,12 @@ def verify(packed: Packed) -> None:
 
 
 def unpack(packed: Packed, store: StoreHandle, prefix: str) -> TableHandle:
-    """For what `verify` has passed. As with `drafts.create`, the caller has the lock."""
+    """Makes a draft from a table that `verify` has accepted. The caller has the lock, as for `drafts.create`."""
     return _write(encoded.EncodedTable(*packed.description), packed.chunks, store, prefix)
 
 
 def copy(source: TableHandle, store: StoreHandle, prefix: str) -> TableHandle:
-    """The same steps, ids and priorities, within the RAM budget. The caller has both stores' locks."""
+    """Makes a draft with the same steps, ids and priorities, within `ram`. The caller has both stores' locks."""
     description = encoded.describe(table := source._open())
     return _write(description, encoded.read(table, description), store, prefix)
 

@@ -77,7 +77,7 @@ def require_readable(table: OpenTable, id: int) -> int:
 
 
 def delete(handle: TableHandle, ids: Array) -> int:
-    """Returns how many of them were still there."""
+    """Deletes these episodes, and returns how many of them were still there."""
     handle.store.require_writable()
     with handle.store._engine.changing:
         table, ids = handle._current(), np.unique(ids)
@@ -114,7 +114,7 @@ def ids_of(handle: TableHandle, span: Span) -> Array:
 
 
 def id_at(handle: TableHandle, id: int, span: Span, index: int) -> int:
-    """Of a step of `span`, whose earlier ones may have been evicted since."""
+    """The id of the step at `index` in `span`, which is of episode `id`. Earlier steps may have been evicted since."""
     if span.last - span.first == span.length - 1:
         return span.first + index
     with handle.store.locked:
@@ -133,7 +133,7 @@ def _begun(table: OpenTable) -> range:
 
 
 def _passing(table: OpenTable, test: Callable[[Array], Array]) -> Array:
-    """The live episodes that pass it."""
+    """The ids of the live episodes for which `test` is true."""
     older, newer = stream_starts(table).episodes, pieces.of_range(_begun(table), _AT_ONCE)
     return np.concatenate([ids[test(ids)] for ids in itertools.chain([older], newer)])
 
@@ -158,5 +158,5 @@ def _has_record(table: OpenTable, id: int) -> bool:
 def _recent_id(table: OpenTable, id: int, first: int) -> int:
     """A step near the episode's end. The record's hint is outside all checksums, so its row must bear it out."""
     hint = table.number(Tape.EPISODES, id * EPISODE_SIZE + 8) if _has_record(table, id) else first
-    true = first < hint < table.native.span()[1] and table.headers(hint, hint + 1)[0, EPISODE] == id
-    return hint if true else first
+    is_right = first < hint < table.native.span()[1] and table.headers(hint, hint + 1)[0, EPISODE] == id
+    return hint if is_right else first

@@ -41,7 +41,7 @@ def of_episode(handle: TableHandle, episode: int) -> Labels:
 
 
 def texts_of(handle: TableHandle, episode_ids: list[int]) -> list[bytes]:
-    """Each is JSON, or empty."""
+    """Each episode's labels as JSON, or empty bytes if it has none."""
     return _with_index(handle, lambda table, index: [index.text(table, episode) for episode in episode_ids])
 
 
@@ -78,7 +78,7 @@ def append(handle: TableHandle, episode: int, text: bytes, evict: bool) -> None:
 
 
 def write(handle: TableHandle, head: Checkpoint, episode: int, text: bytes, evict: bool) -> int:
-    """In mid-change, where the table's head is about to be that one. Returns the end of the tape to publish."""
+    """Writes a record inside a change that will leave the table at `head`. Returns the tape's end, to be published."""
     table, needed = handle._table, head._replace(labels=head.labels + label_log.record_size(text))
     if needed.labels > table.entry.tape(Tape.LABELS).end:
         Allocator(table, handle.store._engine.table, evict, head, needed, coming=0, is_whole=True).make()
@@ -86,7 +86,10 @@ def write(handle: TableHandle, head: Checkpoint, episode: int, text: bytes, evic
 
 
 def tidy(handle: TableHandle) -> None:
-    """Drops the oldest records if their episodes are gone. If most of the rest are outdated, the others move on."""
+    """Drops the oldest records if their episodes are gone.
+
+    If most of the rest are outdated, it writes the current ones again at the tape's end, and drops all before them.
+    """
 
     def drop_or_move(table: OpenTable, index: LabelIndex) -> None:
         is_readable, (start, end) = episodes.readable_test(table), label_log.span(table)
@@ -97,7 +100,7 @@ def tidy(handle: TableHandle) -> None:
                 needed += (record.end - record.address) * (index.address(record.episode) == record.address)
         if end - oldest > 2 * needed:
             with contextlib.suppress(StoreFull):
-                _move_on(handle, (record for record in index.last_records(table) if is_readable(record.episode)))
+                _write_again(handle, (record for record in index.last_records(table) if is_readable(record.episode)))
                 oldest = end
         _drop_before(handle, oldest)
 
@@ -115,14 +118,14 @@ def check(handle: TableHandle, repair: bool) -> bool:
         if max((record.end for record in label_log.sound_records(table, start, end)), default=start) >= end:
             return True
         if repair:
-            _move_on(handle, label_log.sound_records(table, start, end, past_damage=True))
+            _write_again(handle, label_log.sound_records(table, start, end, past_damage=True))
             _drop_before(handle, end)
             table.sampling = None
         return False
 
 
-def _move_on(handle: TableHandle, records: Iterable[label_log.LabelRecord]) -> None:
-    """The copies must be durable before the originals go."""
+def _write_again(handle: TableHandle, records: Iterable[label_log.LabelRecord]) -> None:
+    """Copies records to the tape's end. It flushes, since the copies must be durable before the originals go."""
     for record in records:
         append(handle, record.episode, record.text, evict=False)
     handle.store.flush()

@@ -45,7 +45,7 @@ def _count(parts: list[Steps]) -> int:
 
 
 def _reserve(handle: TableHandle, count: int, blob_bytes: int) -> None:
-    """Of more steps than its capacity, the later ones find room where the earlier ones were."""
+    """Makes room for so many steps, but for at most `capacity`: later steps reuse the room of those they evict."""
     table = handle._writable()
     head, share = table.head(), min(1.0, (table.entry.capacity or count) / max(1, count))
     count, blob_bytes = int(count * share), int(blob_bytes * share)
@@ -57,7 +57,10 @@ def _reserve(handle: TableHandle, count: int, blob_bytes: int) -> None:
 
 
 def _encoded_size(handle: TableHandle, parts: list[Steps]) -> int:
-    """Tries them out, since frames may take far less than they could. An append ends with room for a raw step."""
+    """The room that the steps need on the blob tape, measured by adding them to a trial table.
+
+    Frames may take far less than their worst case. There is a margin, since an append needs room for one raw step more.
+    """
     with drafts.unfinished(handle.store, "trial ", handle.capacity, handle.fields, None, notes={}) as trial:
         for steps in parts:
             trial.add_many(steps, [0], True, None, None)

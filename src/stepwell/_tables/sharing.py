@@ -91,7 +91,7 @@ class Shared:
                 durability.flush(self.engine)
 
     def release_collected(self, user: object) -> None:
-        """For a finalizer."""
+        """Like `release`, for a finalizer: it doesn't flush, and never waits."""
         release = functools.partial(self.release, user, flush=False)
         if not (registry_is_free() and (not self.is_open or is_free(self.engine))):
             return later(release)
@@ -148,7 +148,7 @@ def at_path(path: str) -> Shared | None:
 
 
 def with_uuid(uuid: bytes) -> Shared | None:
-    """Wherever it lies by now."""
+    """An open store with that UUID, even if it has been moved."""
     return next((shared for shared in _all() if shared.engine.files.uuid == uuid), None)
 
 
@@ -183,7 +183,7 @@ def is_free(engine: Engine) -> bool:
 
 
 def later(job: Callable[[], object]) -> None:
-    """Does it on a thread. What is left undone at exit is done then."""
+    """Runs the job on a new thread. If the process exits first, `_close_all` closes the stores."""
 
     def run() -> None:
         with contextlib.suppress(StepwellError):

@@ -19,7 +19,7 @@ from stepwell._tables import usage
 from stepwell._tables.table_handle import TableHandle
 
 LEVELS = (0.01, 0.1, 0.5, 0.9, 0.99)
-# How many values of each element are kept for its quantiles, if `ram` allows; and at the least.
+# How many values of each element are kept for its quantiles: the most, if `ram` allows, and the fewest that will do.
 _MOST_KEPT, _LEAST_KEPT = 20_000, 100
 
 
@@ -114,7 +114,7 @@ class _Summary:
         return FieldStats(self.steps, mean, std, low, high, quantiles.reshape(len(LEVELS), *self._shape), error)
 
     def _add_moments(self, values: Array) -> None:
-        """It overwrites them."""
+        """Merges the values' moments into those so far, and overwrites `values` on the way."""
         count, mean = values.shape[1], values.mean(axis=1)
         self._min, self._max = np.minimum(self._min, values.min(axis=1)), np.maximum(self._max, values.max(axis=1))
         values -= mean[:, None]

@@ -45,7 +45,7 @@ class StoreHandle:
     def __init__(self, shared: Shared, readonly: bool, policy: WritePolicy, rng: Rng) -> None:
         self._shared, self._user, self.rng = shared, object(), rng
         self.closed, self.writable, self.policy = False, not readonly, policy
-        self.has_begun_writing = False  # and may go on
+        self.has_begun_writing = False  # once true, `require_writable` has nothing left to check
         self._flushes = not readonly
         files = self._engine.files
         self.path, self.temporary, self.location = files.path, files.temporary, files.location

@@ -123,7 +123,7 @@ class TableHandle:
 
     @property
     def owner(self) -> list[int] | None:
-        """Of a draft: the process that it goes away with."""
+        """For a draft, the process that it goes away with. Otherwise None."""
         return self._current().entry.owner
 
     def span(self) -> tuple[int, int]:
@@ -167,7 +167,7 @@ class TableHandle:
         return reader
 
     def reader_of(self, rule: Rule, earlier: Reader | None) -> Reader:
-        """The earlier one for that rule, unless its table has a successor."""
+        """A reader for that rule. It reuses `earlier`, unless another table has taken the place of that one's."""
         table = self._open()
         return earlier if earlier and earlier.tables[0] is table else Reader([table], [rule], self.store.rng)
 
@@ -313,13 +313,13 @@ class TableHandle:
                 table.store.journal.commit(*operations)
 
     def fix_fields(self, fields: schema.Fields) -> None:
-        """As a first step would, unless they are fixed."""
+        """Fixes the table's fields as a first step would. Does nothing if they are fixed already."""
         declared, fixed = self.field_texts()
         if not fixed:
             tables.fix_fields(self._writable(), declared, fields)
 
     def set_notes(self, notes: Mapping[str, Any], *, keep_for_good: bool = False) -> None:
-        """Sets some of them, which costs a record in the catalog. A draft that is kept for good loses its owner."""
+        """Sets some notes, which costs a record in the catalog. A draft that is kept for good loses its owner."""
         self.store.require_writable()
         with self.store._engine.changing:
             table = self._current()
@@ -351,7 +351,7 @@ class TableHandle:
         return self._table
 
     def _current(self) -> OpenTable:
-        """Caught up with the catalog."""
+        """The open table, once it has caught up with the catalog."""
         self.span()
         return self._table
 
@@ -369,7 +369,7 @@ class TableHandle:
                     raise
 
     def _has_followed(self, gone: OpenTable) -> bool:
-        """Moves on from that table, if it has a successor."""
+        """Points this handle at the table that has taken the place of `gone`. Returns False if none has."""
         engine = self.store._open()
         if engine.session.in_mid_change():
             return self._follow(gone)
@@ -407,5 +407,5 @@ def mixture_reader(handles: Sequence[TableHandle], rules: Sequence[Rule], weight
 
 
 def is_outdated(reader: Reader, handles: Sequence[TableHandle]) -> bool:
-    """Whether one of its tables has a successor."""
+    """Whether another table has taken the place of one that the reader reads."""
     return any(handle._open() is not table for handle, table in zip(handles, reader.tables, strict=True))

@@ -82,7 +82,7 @@ def _transformed(
     fields: schema.Fields | None,
     where: str,
 ) -> tuple[schema.Fields, tuple[Any, ...]]:
-    """Its fields, which the first result fixes, and its clean columns."""
+    """Transforms a piece, an episode at a time. Returns the fields, which the first result fixes, and the columns."""
     order = np.argsort(piece.places.episode, kind="stable")
     where, parts = f"{where}, from `transform`", []
     for rows in np.split(order, np.flatnonzero(np.diff(piece.places.episode[order])) + 1):
@@ -91,7 +91,7 @@ def _transformed(
         parts.append(schema.clean(result, fields, True, where))
         if (count := len(parts[-1][0])) != len(rows):
             raise FieldError(f"{where}: expected {len(rows)} rows, one for each step that it was given, got {count}.")
-        # It may fill the same arrays again.
+        # The next call of `transform` may fill the same arrays again.
         parts[-1] = tuple(column.copy() for column in parts[-1])
     places = np.argsort(order)
     return fields or declared, tuple(_rows(_joined(columns), places) for columns in zip(*parts, strict=True))
@@ -102,14 +102,9 @@ def _inherited(result: Mapping[str, Any], before: schema.Fields, where: str) -> 
     found = {}
     for name in result.keys() & before.keys():
         value, field = result[name], before[name]
-        if (
-            is_ragged(field)
-            and isinstance(value, list)
-            and value
-            and isinstance(value[0], np.ndarray)
-            and value[0].ndim
-        ):
-            found[name] = Field((None, *value[0].shape[1:]), value[0].dtype)
+        first = value[0] if isinstance(value, list) and value else None
+        if is_ragged(field) and isinstance(first, np.ndarray) and first.ndim:
+            found[name] = Field((None, *first.shape[1:]), first.dtype)
         elif field.mutable and not is_ragged(inferred := schema.infer({name: value}, {}, True, where)[name]):
             found[name] = dataclasses.replace(inferred, mutable=True)
     return found

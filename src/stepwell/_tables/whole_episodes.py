@@ -42,7 +42,7 @@ def add_steps(target: TableHandle, steps: Any, labels: bytes, priorities: Array 
 def add_copy(
     target: TableHandle, source: TableHandle, span: episodes.Span, labels: bytes, priorities: Array | None
 ) -> int:
-    """Of the source's steps in `span`, with their own priorities unless others are given."""
+    """Adds a copy of the source's steps in `span`, which keep their priorities unless others are given."""
     ids, at_once = episodes.ids_of(source, span), usage.steps_at_once(source)
     if priorities is None and source.alpha is not None and target.alpha is not None:
         priorities = arguments.priorities(source.priorities(ids), target.alpha, target.where)

@@ -11,7 +11,7 @@ from stepwell._read.subsets import is_plain
 
 
 def sampler_for(table: OpenTable, window: Window | None, rule: Rule = ALL_STEPS) -> TableSampler:
-    """It suits the table until that gets its first deleted episode."""
+    """The choice must be made again when the table gets its first deleted episode, or loses its last."""
     is_uniform = table.layout.alpha is None
     if window:
         return WindowSampler(table, rule, window)
