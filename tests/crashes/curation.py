@@ -31,7 +31,8 @@ class Curation:
 
     def call(self):
         self._call(self._table)
-        # This brings the indexes up to date, which can be interrupted too.
+        # These bring the samplers and the indexes up to date, which can be interrupted too.
+        self._table.sample(1)
         self._table.select_episodes({"good": True}).sample(1)
 
     def assert_whole(self):

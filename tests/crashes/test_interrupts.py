@@ -21,6 +21,8 @@ from support import STRESS
 
 import stepwell
 from stepwell import _native
+from stepwell._engine import open_table
+from stepwell._read import reader
 from stepwell.integrations import cpprb
 
 pytestmark = pytest.mark.apart
@@ -49,9 +51,11 @@ class AtLine:
     """Within the block, does `action` at the n-th line that Stepwell runs; or with `opcodes`, the n-th bytecode.
 
     A line counts the first two times that the same chain of calls reaches it, so a loop's later rounds don't.
+    It must be in a file whose path begins with `files`, or with one of them.
     """
 
-    def __init__(self, n, action, opcodes=False):
+    def __init__(self, n, action, opcodes=False, files=SOURCE):
+        self._files = files
         self._n, self._action, self._event = n, action, "opcode" if opcodes else "line"
         self._visits = collections.Counter()
         self.seen = 0
@@ -63,7 +67,7 @@ class AtLine:
         sys.settrace(None)
 
     def _enter_frame(self, frame, event, argument):
-        if not frame.f_code.co_filename.startswith(SOURCE):
+        if not frame.f_code.co_filename.startswith(self._files):
             return None
         frame.f_trace_opcodes = self._event == "opcode"
         caller = frame.f_back
@@ -251,6 +255,20 @@ def test_ctrl_c_at_each_line(tmp_path, subject):
     if STRESS:
         counts["bytecodes"] = sweep(tmp_path / "bytecodes", subject, call_interrupted, opcodes=True)
     processes.report(f"interrupts, {subject}", counts)
+
+
+def test_ctrl_c_in_a_first_deletion_leaves_no_sampler_that_draws_deleted_steps():
+    files = (open_table.__file__, reader.__file__)
+    with stepwell.open(ram=RAM) as store:
+        for n in itertools.count(1):
+            deletion, tracer = curation.Curation(store, "delete_episodes"), AtLine(n, interrupt, files=files)
+            with contextlib.suppress(KeyboardInterrupt), tracer:
+                deletion.call()
+            deletion.assert_whole()
+            store.drop("curated")
+            if tracer.seen < n:
+                break
+    assert n > 50
 
 
 def test_ctrl_c_stores_no_n_step_window_twice():

@@ -58,8 +58,9 @@ class OpenTable:
         """Takes on what the catalog now says."""
         self.entry = entry
         if bool(entry.deleted) != self._has_deletions:
-            self._has_deletions = bool(entry.deleted)
+            # In this order, an interrupt can make the change count twice, but never go uncounted.
             OpenTable.filter_changes += 1
+            self._has_deletions = bool(entry.deleted)
         # A draft goes by the name that it is to have.
         if entry.owner is None:
             self.where = f"table {entry.name!r}"

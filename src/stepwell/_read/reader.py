@@ -32,14 +32,16 @@ _Kept = tuple[Selection | MixedSelection, list[OpenTable]]
 class Reader:
     """Reads one table. Its arguments have been checked."""
 
-    __slots__ = ("_filter_changes", "_offset_readers", "_rng", "_rules", "_samplers", "_seeds", "_selections", "tables")
+    __slots__ = ("_offset_readers", "_rng", "_rules", "_samplers", "_seeds", "_selections", "tables")
 
     def __init__(self, tables: Sequence[OpenTable], rules: Sequence[Rule], rng: Rng) -> None:
         self.tables, self._rules, self._rng = tables, rules, rng
         self._selections: dict[tuple[Any, ...], _Kept] = {}
-        self._samplers: dict[Window | None, Sampler] = {}
+        # With the count of changes that they were chosen after. One assignment replaces both, so that neither an
+        # interrupt nor another thread can leave an old sampler under a new count.
+        self._samplers: tuple[int, dict[Window | None, Sampler]] = (OpenTable.filter_changes, {})
         self._offset_readers: dict[tuple[Wanted, Offsets], OffsetReader] = {}
-        self._filter_changes, self._seeds = OpenTable.filter_changes, SeedWatch()
+        self._seeds = SeedWatch()
 
     def transitions(
         self,
@@ -124,10 +126,11 @@ class Reader:
         # Without a seed, a sampler may be late to hear of a deletion: the read then fails, and is made again.
         for table in self.tables if seed else ():
             table.size()
-        if self._filter_changes != OpenTable.filter_changes:
-            self._filter_changes = OpenTable.filter_changes
-            self._samplers.clear()
-        sampler = self._samplers.get(window) or self._keep_sampler(window)
+        changes, samplers = self._samplers
+        if changes != OpenTable.filter_changes:
+            samplers = {}
+            self._samplers = OpenTable.filter_changes, samplers
+        sampler = samplers.get(window) or self._keep_sampler(samplers, window)
         return sampler.draw(seeded(seed) if seed else self._rng.generator, count)
 
     def _warn_of_jump(self, batch: Batch, id: int) -> None:
@@ -147,10 +150,10 @@ class Reader:
     def _make_sampler(self, window: Window | None) -> Sampler:
         return sampler_for(self.tables[0], window, self._rules[0])
 
-    def _keep_sampler(self, window: Window | None) -> Sampler:
-        if len(self._samplers) >= _MAX_KEPT:
-            self._samplers.clear()
-        sampler = self._samplers[window] = self._make_sampler(window)
+    def _keep_sampler(self, samplers: dict[Window | None, Sampler], window: Window | None) -> Sampler:
+        if len(samplers) >= _MAX_KEPT:
+            samplers.clear()
+        sampler = samplers[window] = self._make_sampler(window)
         return sampler
 
     def _selection(self, query: tuple[Any, ...]) -> Selection | MixedSelection:
