@@ -25,7 +25,7 @@ class Least:
         return Least, (self._capacity,)
 
     def set_priorities(self, table: TableHandle, ids: Array, priorities: Array) -> None:
-        """Under the lock. Unlike a change made elsewhere, this leaves no block to be read again."""
+        """Sets them under the lock, and lowers the bounds to match. A change made elsewhere has its blocks reread."""
         self._catch_up(table)
         drawable = priorities > 0
         np.minimum.at(self._bounds, ids[drawable] // _BLOCK % len(self._bounds), priorities[drawable])
@@ -33,10 +33,11 @@ class Least:
         self._stamp = table.changed_priorities(None)[0]
 
     def find(self, table: TableHandle) -> float:
-        """Under the lock."""
+        """Returns the least priority above 0, or infinity. Call it under the lock."""
         self._catch_up(table)
         bounds, (first, stop) = self._bounds, table.span()
         if stop != self._stop:
+            # Nothing is known yet of the blocks with new steps.
             bounds[np.arange(max(first, self._stop) // _BLOCK, stop // _BLOCK + 1) % len(bounds)] = 0
             self._stop = stop
         while True:

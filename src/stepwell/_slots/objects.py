@@ -52,7 +52,7 @@ def unpack(packed: bytes, ring: Ring) -> Any:
 
 
 def _tagged(value: Any) -> Any:
-    """What JSON has no exact form for is a list that begins with its kind."""
+    """Converts to what JSON holds. A value with no exact form there becomes a list that begins with its kind."""
     kind = type(value)
     if kind in _AS_THEY_ARE:
         return value

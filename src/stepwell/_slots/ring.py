@@ -115,7 +115,7 @@ class Ring:
 
     @property
     def is_named(self) -> bool:
-        """Whether its steps may be anybody's, found on disk, and not this program's or a pickle's that it loaded."""
+        """Whether its steps were found on disk by a name. Anybody may have written those, so it loads no pickles."""
         return self.was_opened_by_name or not self.table.name.startswith(_PREFIX)
 
     @property
@@ -124,7 +124,7 @@ class Ring:
         return self.handle.store.locked
 
     def with_whole_rows(self) -> Ring:
-        """For a resumed table: a power loss can leave the newest row without its last envs."""
+        """Drops a resumed table's newest row, if a power loss has left that without its last envs."""
         if self.added % self.notes["width"]:
             self.rebuild({})
         return self
@@ -189,9 +189,7 @@ class Ring:
     def ids(self, slots: Any) -> Array:
         """The id now in each slot, or -1 if it has none. Negative slots count from `capacity`."""
         slots = arguments.ids(slots, self.handle.where)
-        if slots.size and not -self.capacity <= slots.min() <= slots.max() < self.capacity:
-            wrong = slots.max() if slots.max() >= self.capacity else slots.min()
-            raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {self.capacity}.")
+        check_slots(slots, self.capacity)
         first, stop, notes = self.handle.span_and_notes()
         ids = stop - 1 - (stop - 1 - notes["base"] - slots) % self.capacity
         return np.asarray(ids) if stop - first == self.capacity else np.where(ids < first, -1, ids)
@@ -205,17 +203,19 @@ class Ring:
         return flat if ids.ndim == 1 else {name: a.reshape(ids.shape + a.shape[1:]) for name, a in flat.items()}
 
     def get_or_fill(self, ids: Array, fields: Sequence[str] | None = None, fill: int = 0) -> dict[str, Array]:
+        """As `get`, with `fill` where an id is -1."""
         written = ids >= 0
         if ids.size and written.all():
             return self.get(ids, fields)
         known: Mapping[str, Any] = self.table.fields
         arrays = {name: np.full(ids.shape + known[name].shape, fill, known[name].dtype) for name in fields or known}
-        for name, values in self.get(ids[written], list(arrays)).items() if written.any() else ():
-            arrays[name][written] = values
+        if written.any():
+            for name, values in self.get(ids[written], list(arrays)).items():
+                arrays[name][written] = values
         return arrays
 
     def read(self, slots: Any, fields: Sequence[str] | None = None, fill: int = 0) -> dict[str, Array]:
-        """The same by slot. A slot that has never been written holds `fill`, and a lost one raises."""
+        """As `get`, by slot. A slot that has never been written holds `fill`, and a lost one raises."""
         ids = self.ids(slots)
         if (ids < 0).any() and self.lost and (np.asarray(slots)[ids < 0] % self.capacity < self.size).any():
             raise Missing(f"{self.handle.where} lost its {self.lost} oldest steps in a crash or a repair.")
@@ -254,7 +254,7 @@ class Ring:
             draft = encoded.blank(table, table.fields, self.span()[1], dict(self.notes), _PREFIX)
             with drafts.dropping(self._explained(draft)):
                 ids = draft.add_many(steps, self._streams, True, None, priorities)
-                self._succeed(draft)
+                self._move_to(draft)
             return ids
 
     def rebuild(
@@ -286,7 +286,7 @@ class Ring:
                     raise self._no_room_to_rebuild(fields, error.errno) from error
                 if new_steps:
                     draft.add_many(new_steps, self._streams, True, None, None)
-                self._succeed(draft)
+                self._move_to(draft)
 
     def reshape(self, rows: int, width: int) -> None:
         """Under the lock, for a ring that learns its envs from its first steps. Other processes must `catch_up`."""
@@ -325,7 +325,7 @@ class Ring:
             code,
         )
 
-    def _succeed(self, draft: TableHandle) -> None:
+    def _move_to(self, draft: TableHandle) -> None:
         draft.store.flush()
         drafts.replace(self.handle, draft)
 
@@ -343,7 +343,7 @@ class Ring:
             let_go()
 
     def _claim(self) -> None:
-        """Two processes that each take the buffer for their own would mix their steps."""
+        """Makes this process the table's writer, or gives a forked child a copy. Two writers would mix their steps."""
         table, me = self.handle, this_process()
         table.store.require_writable()
         if not self.notes["shared"] and self._pid != os.getpid() and table.owner is not None:
@@ -359,6 +359,12 @@ class Ring:
             if table.owner is None and not self.notes["shared"]:
                 table.set_notes({"writer": me})
         self._claimed = True
+
+
+def check_slots(slots: Array, capacity: int) -> None:
+    if slots.size and not -capacity <= slots.min() <= slots.max() < capacity:
+        wrong = slots.max() if slots.max() >= capacity else slots.min()
+        raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {capacity}.")
 
 
 @pickled_as("load_embedded_ring")

@@ -62,8 +62,8 @@ def _refer(ring: Ring) -> Reduced:
         raise UsageError("can't save a buffer by reference to a temporary store. Give it a `store=` with a path.")
     if table.store.writable:
         # From now on other processes can find the table, so it has to say who writes to it.
-        first = table.owner and not ring.notes["shared"]
-        table.set_notes({"writer": table.owner} if first else {}, keep_for_good=True)
+        is_own_draft = table.owner and not ring.notes["shared"]
+        table.set_notes({"writer": table.owner} if is_own_draft else {}, keep_for_good=True)
         table.store.flush()
     return _load_reference, (*address, table.name)
 

@@ -6,9 +6,10 @@ from typing import Any, SupportsIndex
 import numpy as np
 from tianshou.data import Batch
 
-from stepwell._errors import BadIndex, Missing, UsageError
+from stepwell._errors import Missing, UsageError
 from stepwell._schema import arguments
 from stepwell._schema.convert import Array
+from stepwell._slots.ring import check_slots
 from stepwell.integrations._refusals import Unsupported
 from stepwell.integrations.tianshou import _keys, _leaves
 from stepwell.integrations.tianshou._columns import KeyColumn, Mirror
@@ -23,7 +24,9 @@ class Arrays:
         self.steps, self.slots = steps, slots
 
     def names(self, parent: str = "") -> list[str]:
-        return [name for name in self.steps.leaves if _keys.is_under(name, parent)]
+        """The flat names under `parent`, or all of them."""
+        leaves = self.steps.leaves
+        return [name for name in leaves if _keys.is_under(name, parent)] if parent else list(leaves)
 
     def clean(self, index: Any) -> Array:
         """Any index of an array's first axis, as numbers that aren't negative."""
@@ -33,21 +36,19 @@ class Arrays:
         if (mask := np.asarray(index)).dtype == bool and mask.shape == (size,):
             return np.flatnonzero(mask)
         indices = arguments.ids(index, "the buffer", what="indices")
-        if indices.size and not -size <= indices.min() <= indices.max() < size:
-            wrong = indices.max() if indices.max() >= size else indices.min()
-            raise BadIndex(f"index {wrong} is out of bounds for a buffer of size {size}.")
+        check_slots(indices, size)
         return np.asarray(indices % size)
 
     def gather(self, *groups: tuple[Sequence[str], Array]) -> list[dict[str, Any]]:
         """For each group of names, the values at its indices. A step is read once, however many stacks it is in."""
         leaves = self.steps.leaves
         names = list({name: None for group, _ in groups for name in group if leaves[name] != EMPTY})
-        flat = np.concatenate([each.ravel() for _, each in groups])
+        flat = np.concatenate([indices.ravel() for _, indices in groups])
         unique, places = np.unique(flat, return_inverse=True)
         rows = self.steps.read(unique + self.slots.start, names)
         results = []
-        for group, each in groups:
-            own, places = places[: each.size].reshape(each.shape), places[each.size :]
+        for group, indices in groups:
+            own, places = places[: indices.size].reshape(indices.shape), places[indices.size :]
             results.append({n: leaves[n].as_added(rows[n].take(own, axis=0)) if n in rows else Batch() for n in group})
         return results
 
@@ -77,12 +78,13 @@ class Arrays:
             self._replace_array(name, array)
 
     def _is_other(self, name: str, value: Any) -> bool:
+        """Whether `value` is an array, and not just this buffer's own one of that name."""
         column = value.column if isinstance(value, Mirror) else value
         own = self.steps, self.slots, name
         return not _keys.is_branch(value) and not (isinstance(column, KeyColumn) and column.source == own)
 
     def _whole(self, name: str, value: Any) -> Any:
-        """An array may stop where the steps do, as CQL's returns do."""
+        """Checks that `value` has a row for every step. It may lack the empty slots' rows, as CQL's returns do."""
         array = value if hasattr(value, "detach") else np.asarray(value)
         if (
             not array.ndim
@@ -163,8 +165,10 @@ class Branch(Batch):
 
 def _is_stand_in(value: Any, rewards: Array | None) -> bool:
     """While it works on one agent, a multi-agent algorithm swaps in an empty `Batch`, and then that agent's rewards."""
-    if rewards is None or _keys.is_branch(value):
-        return rewards is not None and not _keys.items_of(value)
+    if rewards is None:
+        return False
+    if _keys.is_branch(value):
+        return not _keys.items_of(value)
     return isinstance(value, np.ndarray) and value.ndim < rewards.ndim and np.may_share_memory(value, rewards)
 
 

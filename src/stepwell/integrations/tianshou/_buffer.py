@@ -148,7 +148,7 @@ class Buffer(Readable):
             count_step(envs[n], rew, done) for n, rew, done in zip(ids, values["reward"], values["done"], strict=True)
         ]
         self._count()
-        indices, returns, lengths, starts = (np.array([each[item] for each in counts]) for item in range(4))
+        indices, returns, lengths, starts = map(np.array, zip(*counts, strict=True))
         offsets = np.array(ids) * envs[0].maxsize
         return indices + offsets, returns, lengths, starts + offsets
 
@@ -164,7 +164,7 @@ def cursor(env: Readable) -> int:
 
 
 def count_added(env: Readable, count: int) -> None:
-    """For steps that came by another way than `add`. The next step begins an episode, unless one is running."""
+    """Moves Tianshou's counters past steps that didn't come through `add`. A running episode goes on after them."""
     if count:
         stop, state = (cursor(env) + count) % env.maxsize, vars(env)
         state.update(_insertion_idx=stop, _size=min(len(env) + count, env.maxsize))

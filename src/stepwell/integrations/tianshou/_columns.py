@@ -32,7 +32,7 @@ class KeyColumn(Column):
         self.write(indices, values)
 
     def write(self, indices: Array, values: Array) -> None:
-        """Only those that differ, so that an assignment which changes nothing rewrites no table."""
+        """Writes only the rows that differ, so that an assignment which changes nothing rewrites no table."""
         steps, slots, name = self.source
         if values.dtype.kind != "O" and values.size:
             changed = (_bytes(self._read(indices)) != _bytes(values)).any(axis=1)
@@ -48,7 +48,7 @@ class KeyColumn(Column):
 
 
 class Mirror(np.ndarray[Any, Any]):
-    """An array in RAM that the tables have too. It and its views are read-only, so that no edit can pass them by."""
+    """An array in RAM that the tables have too. It and its views are read-only, so that no edit can miss the tables."""
 
     original: KeyColumn | None = None  # an array that NumPy derives from this one has none
 

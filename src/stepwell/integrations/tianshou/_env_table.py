@@ -75,6 +75,7 @@ class EnvTable:
         return Field(max(old.shape, array.shape[1:]), old.dtype, to_edit or old.mutable)
 
     def _kept(self, name: str, field: Any, slots: Array) -> Array:
+        """What those slots hold in a field that is being added or changed."""
         if name not in self._fields:
             return np.zeros((len(slots), *field.shape), field.dtype)
         values = self.ring.read(slots, [name])[name]

@@ -49,9 +49,13 @@ class Readable(stock.ReplayBuffer):
         arrays = self._arrays
         indices, names = arrays.clean(index), arrays.names()
         stacked = [name for name in names if _keys.path_of(name)[0] in _STACKED]
-        groups = [(stacked, self._stacks(indices)), ([name for name in names if name not in stacked], indices)]
-        if not self._save_obs_next:
-            groups.append((arrays.names("obs"), self._stacks(self.next(indices))))
+        others = [name for name in names if name not in stacked]
+        if self._save_obs_next:
+            groups = [(stacked, self._stacks(indices)), (others, indices)]
+        else:
+            # One walk back through the episodes finds the stacks of both `obs` and `obs_next`.
+            stacks = self._stacks(np.array([indices, self.next(indices)]))
+            groups = [(stacked, stacks[0, ...]), (others, indices), (arrays.names("obs"), stacks[1, ...])]
         at_stacks, at_indices, *at_next = map(_keys.nest, arrays.gather(*groups))
         values = {key: Batch() for key in _STACKED} | at_stacks | at_indices
         if arrays.steps.shown_reward is not None:
@@ -91,8 +95,9 @@ class Readable(stock.ReplayBuffer):
         steps, slots = self._arrays.steps, self._arrays.slots
         if not len(self):
             return np.array([], int)
-        newest = self.last_index[self._filled() > 0]
-        last = np.union1d(newest, np.flatnonzero(steps.cut[slots.start : slots.stop]))
+        last = self.last_index[self._filled() > 0]
+        if len(cuts := np.flatnonzero(steps.cut[slots.start : slots.stop])):
+            last = np.union1d(last, cuts)
         return np.asarray(last[~steps.in_ram["done"][last + slots.start]])
 
     def hasnull(self) -> bool:
@@ -135,14 +140,14 @@ class Readable(stock.ReplayBuffer):
         return is_last | ~steps.is_live(slots) if steps.has_lost else is_last
 
     def _stacks(self, indices: Array, depth: int | None = None) -> Array:
-        """Each index after those that come before it, on a new last axis; unless `depth` is 1."""
+        """Adds a last axis with each index's stack, oldest step first. With a `depth` of 1 it adds no axis."""
         stack = [indices]
         for _ in range(1, self.stack_num if depth is None else arguments.whole(depth, "stack_num", 1)):
             stack.insert(0, self.prev(stack[0]))
         return np.stack(stack, axis=-1) if len(stack) > 1 else np.asarray(indices)
 
     def _without_lost(self, indices: Array, draw_again: bool) -> Array:
-        """A power loss or a repair can take the oldest steps."""
+        """Leaves out, or draws again, the indices of the oldest steps if a power loss or a repair has taken those."""
         live = self._arrays.steps.is_live(indices + self._arrays.slots.start)
         if not draw_again or live.all():
             return np.asarray(indices[live])

@@ -21,7 +21,10 @@ _OWN_LEAVES = {AFTER_CUT: Leaf((), "bool"), PRIORITY: Leaf((), "float64")}
 
 
 class Steps:
-    """It knows the steps that the rings had when it was made, and those added through it. It reads no others."""
+    """Reads and writes the envs' tables as if they were one array for each name.
+
+    It knows the steps that the rings had when it was made, and those added through it. It reads no others.
+    """
 
     def __init__(self, rings: Sequence[Ring]) -> None:
         self.tables, self.size = [EnvTable(ring) for ring in rings], rings[0].capacity
@@ -53,6 +56,7 @@ class Steps:
         return np.asarray(self._ids(slots, envs) >= self._first[envs])
 
     def before(self, slots: Array) -> Array:
+        """The previous slot of the same env, wrapping around."""
         return np.where(slots % self.size, slots, slots + self.size) - 1
 
     def live(self) -> Iterator[Array]:
@@ -61,7 +65,7 @@ class Steps:
             yield env * self.size + np.arange(max(first, stop - self.size) - base, stop - base) % self.size
 
     def pieces(self, slots: Array, names: Sequence[str]) -> Iterator[Array]:
-        """Few enough at a time that reading those names takes little RAM."""
+        """Splits the slots into pieces so small that reading those names for one takes little RAM."""
         count = steps_in_a_piece([self._leaf(name) for name in names])
         return (slots[start : start + count] for start in range(0, len(slots), count))
 
@@ -73,8 +77,11 @@ class Steps:
     def append(self, rows: Rows, leaves: Leaves, envs: Sequence[int]) -> None:
         """Adds each row to its env, or none. `rows` has an array for each of `leaves`."""
         slots, runs = self._places(envs)
-        newest = self.before(slots)
-        after_cut = self.cut[newest] & ~np.isin(newest, slots) if self.cut[newest].any() else np.zeros(len(slots), bool)
+        previous = self.before(slots)
+        after_cut = self.cut[previous]
+        if after_cut.any():
+            # The mark on a slot that this call overwrites is an older step's.
+            after_cut &= ~np.isin(previous, slots)
         self._store({AFTER_CUT: after_cut} | rows, leaves, runs)
         self._adopt(leaves)
         for name, array in self.in_ram.items():
@@ -88,7 +95,8 @@ class Steps:
         live, leaves = self.is_live(slots), leaves or self.leaves
         slots, values = slots[live], values[live]
         rows, packed = encoded({name: values}, self.tables[0].ring)
-        ids = self._ids(slots, envs := slots // self.size)
+        envs = slots // self.size
+        ids = self._ids(slots, envs)
         groups = [(self.tables[env], places) for env, places in _by_env(envs)]
         for table, _ in groups:
             table.prepare(rows, leaves, to_edit=True)
@@ -100,8 +108,9 @@ class Steps:
         self.may_be_null[slots] = True
 
     def set_weights(self, slots: Array, weights: Array) -> None:
-        """Those of slots that hold no step are dropped."""
-        ids = np.where(self.is_live(slots), self._ids(slots, envs := slots // self.size), -1)
+        """Stores the sum tree's weights. Those of slots that hold no step are dropped."""
+        envs = slots // self.size
+        ids = np.where(self.is_live(slots), self._ids(slots, envs), -1)
         for env, places in _by_env(envs):
             self.tables[env].writable.update(ids[places], {PRIORITY: weights[places]})
 
@@ -139,6 +148,7 @@ class Steps:
         return self.leaves.get(name) or _OWN_LEAVES[name]
 
     def _find_spans(self) -> None:
+        """For each env, `_base` is the id that its slot 0 first had, `_first` its oldest id, and `_stop` its next."""
         self._base, self._stop = np.array([ring.span() for ring in self.rings]).T.copy()
         self._first = np.array([ring.handle.span()[0] for ring in self.rings])
         self.has_lost = any(ring.lost for ring in self.rings)
@@ -158,7 +168,7 @@ class Steps:
         at_once = steps_in_a_piece(list(wanted.values()))
         if 0 < len(slots) <= 2 * at_once and live.all():
             return self._read_live(ids, envs, wanted)
-        # The store keeps the memory of its arrays for reuse, and the collector reads each episode whole.
+        # A large read, as of a whole episode, goes in pieces, since the store keeps its arrays' memory for reuse.
         rows, places = {name: leaf.blank(len(slots)) for name, leaf in wanted.items()}, np.flatnonzero(live)
         for piece in (places[start : start + at_once] for start in range(0, len(places), at_once)):
             for name, values in self._read_live(ids[piece], envs[piece], wanted).items():
@@ -229,7 +239,9 @@ class Steps:
                 after_cut.append(rows.pop(AFTER_CUT))
                 for name, values in rows.items():
                     self.in_ram[name][piece] = values
-            self.cut[slots[:-1]], self.may_be_null[slots] = np.concatenate(after_cut)[1:], True
+            # A table marks the step after a cut, and `cut` the step before it.
+            self.cut[slots[:-1]] = np.concatenate(after_cut)[1:]
+            self.may_be_null[slots] = True
 
 
 def _by_env(envs: Array) -> Iterator[tuple[int, Array]]:
