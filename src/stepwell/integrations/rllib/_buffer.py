@@ -176,7 +176,7 @@ class EpisodeReplayBuffer(Counting):
         self._restore(saved["state"])
 
     def _state(self) -> dict[str, Any]:
-        """With the live tables."""
+        """What `get_state` returns, but with the buffer's own tables instead of copies."""
         return _state.describe(self._episodes.current()) | {"counts": dict(self._counts)}
 
     def _save_to(self, folder: Path) -> None:
@@ -228,7 +228,8 @@ class EpisodeReplayBuffer(Counting):
 
     def _sample_arrays(self, rows: int, length: int) -> dict[str, Any]:
         draw = Draw(self._episodes.tables[None], self.rng, range(1, 2), lambda _: 1)
-        arrays, pieces = _sequences.sample(draw, rows, length := arguments.whole(length, "batch_length_T", 1))
+        length = arguments.whole(length, "batch_length_T", 1)
+        arrays, pieces = _sequences.sample(draw, rows, length)
         self._log_sample([(draw, pieces)], rows * length, False)
         return arrays
 

@@ -15,6 +15,8 @@ _SPARING_ROUNDS, _ROUNDS, _PLENTY = 16, 48, 256
 
 
 class Pick(NamedTuple):
+    """`length` consecutive steps of a track, from its step number `at` on."""
+
     track: Track
     at: int
     length: int
@@ -30,12 +32,12 @@ class Pick(NamedTuple):
 
 @dataclass
 class Draw:
-    """Draws from one table, by priority if it has them, and again where a step won't do.
+    """Draws steps from one table, by priority if it has them. A step at which no sample can start is drawn again.
 
     Args:
-        lengths: Of which each sample gets one. It has fewer steps where its track ends.
-        needs: For a length, the steps that the track must have from the start on.
-        lookback: The steps that must come before, unless the episode has none there.
+        lengths: Each sample gets one of these at random, or fewer steps if its track ends sooner.
+        needs: For a length, how many steps the track must have from the sample's start on.
+        lookback: How many steps must come before the start, unless the track begins its episode.
     """
 
     steps: Steps

@@ -49,6 +49,7 @@ class Episodes:
         self._spans: list[tuple[int, int]] | None = None
 
     def current(self) -> "Episodes":
+        """Returns itself, after loading the index again if that is out of date."""
         if self._spans != self.tables.spans():
             self.load()
         return self
@@ -122,7 +123,7 @@ class Episodes:
                 yield track, part
 
     def _lengthened_by(self, chunk: Any, added: Change) -> Episode:
-        """Its episode, which is held from its first step on."""
+        """Counts the chunk's steps into its episode, and returns that. An episode is listed once it has a step."""
         episode = self.by_id.get(chunk.id_)
         if episode is None:
             episode = Episode(next(reversed(self.by_id.values())).number + 1 if self.by_id else 0)
@@ -138,8 +139,10 @@ class Episodes:
         for chunk in chunks:
             if not isinstance(chunk, SingleAgentEpisode | MultiAgentEpisode):
                 raise BadType(f"expected a SingleAgentEpisode or a MultiAgentEpisode, got {type(chunk).__name__}.")
-        kinds = {isinstance(chunk, MultiAgentEpisode) for chunk in chunks}
-        if len(kinds | {module is not None for module, steps in self.current().tables.items() if steps.count}) > 1:
+        # Both sets have True for multi-agent episodes, and False for single-agent ones.
+        given = {isinstance(chunk, MultiAgentEpisode) for chunk in chunks}
+        stored = {module is not None for module, steps in self.current().tables.items() if steps.count}
+        if len(given | stored) > 1:
             raise BadType("a buffer holds single-agent episodes or multi-agent ones, and this would give it both.")
 
 

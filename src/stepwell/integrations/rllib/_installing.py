@@ -51,8 +51,12 @@ def join_checkpoints(algorithm: Any, save: Callable[[Path], None], load: Callabl
     def restore_from_path(path: Any, **options: Any) -> None:
         folder = _local(path, options) / FOLDER
         restore_the_rest(path, **options)
-        if options.get("component") is None:
-            load(folder) if folder.is_dir() else warn(f"the checkpoint at {str(path)!r} holds no replay buffer.")
+        if options.get("component") is not None:
+            return
+        if folder.is_dir():
+            load(folder)
+        else:
+            warn(f"the checkpoint at {str(path)!r} holds no replay buffer.")
 
     algorithm.save_to_path, algorithm.restore_from_path = save_to_path, restore_from_path
 

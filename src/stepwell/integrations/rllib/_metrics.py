@@ -14,9 +14,11 @@ def of_add(added: Change, evicted: Change) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
     for verb, change in ("added", added), ("evicted", evicted):
         metrics |= {f"num_episodes_{verb}": change.episodes, f"num_env_steps_{verb}": change.env_steps}
+        # An agent that got steps and lost none is listed among the evictions too, with 0.
+        pairs = dict.fromkeys([*change.steps, *added.steps])
         for noun, counts in ("episodes", change.tracks), ("steps", change.steps):
             by_agent, by_module = Counter[Any](), Counter[Any]()
-            for agent, module in [*change.steps, *(pair for pair in added.steps if pair not in change.steps)]:
+            for agent, module in pairs:
                 agent_key, module_key = _keys(agent, module)
                 by_agent[agent_key] += counts[agent, module]
                 by_module[module_key] += counts[agent, module]

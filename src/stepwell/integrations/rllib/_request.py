@@ -55,10 +55,12 @@ def batch_size(num_items: Any, batch_size_B: Any, default: int) -> int:
 def n_steps(n_step: Any) -> range:
     """A pair is a range to draw from, without its end."""
     if not isinstance(n_step, tuple | list):
-        return range(low := arguments.whole(1 if n_step is None else n_step, "n_step", 1), low + 1)
+        only = arguments.whole(1 if n_step is None else n_step, "n_step", 1)
+        return range(only, only + 1)
     if len(n_step) != 2:
         raise UsageError(f"n_step: expected a whole number or a pair of them, got {n_step!r:.60}.")
-    return range(low := arguments.whole(n_step[0], "n_step", 1), arguments.whole(n_step[1], "n_step's end", low + 1))
+    low = arguments.whole(n_step[0], "n_step", 1)
+    return range(low, arguments.whole(n_step[1], "n_step's end", low + 1))
 
 
 def check_mode(replay_mode: Any) -> None:

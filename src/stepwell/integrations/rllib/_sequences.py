@@ -22,6 +22,7 @@ def sample(draw: Draw, rows: int, length: int) -> tuple[dict[str, Any], list[Pic
     reader = Reader(draw.steps)
     # The last observation has no step of its own, so it is read from the one before, whose action it repeats.
     own = [track.ids[min(at, len(track.ids) - 1)] for track, at in places]
+    # An item's observation and reward lie in the step before it. A track's first item has its own `obs`, and no reward.
     firsts = iter(reader.values("obs", [piece.id for piece in pieces if not piece.at]))
     before = [track.ids[max(at - 1, 0)] for track, at in places]
     reached = zip(places, reader.values("next_obs", before), reader.values("reward", before), strict=True)

@@ -41,7 +41,10 @@ class Track:
 
 
 class Steps:
-    """A row that belongs to no track here has been evicted or refused, and waits for the rows before it to go.
+    """The steps of one module, grouped into tracks.
+
+    A table drops only its oldest rows. So a row that was evicted or refused belongs to no track, but stays in the table
+    until the rows before it have gone.
 
     Args:
         module: Its id, or None for the steps of single-agent episodes.
@@ -155,13 +158,14 @@ class Steps:
         return found
 
     def _least(self) -> Least:
-        """One is good for a table of some length, which this one may outgrow."""
+        """A `Least` has room for a fixed number of rows, so it is made again when the table outgrows it."""
         if self._bounds is None or self._bounds[0] < len(self.ring.table):
-            self._bounds = (room := 2 * len(self.ring.table)), Least(room)
+            room = 2 * len(self.ring.table)
+            self._bounds = room, Least(room)
         return self._bounds[1]
 
     def _erase(self, ids: Array) -> None:
-        """It writes in place, so a full disk budget doesn't stop it."""
+        """Marks rows as belonging to no track. That writes in place, so a full disk budget doesn't stop it."""
         if len(ids):
             self.ring.writable.update(ids, {"track": np.full(len(ids), ERASED)})
             if self.ring.table.alpha is not None:

@@ -14,7 +14,7 @@ _ENDLESS = 2**40
 
 
 class Tables(dict[Any, Steps]):
-    """By module id. Under None is the main table, which has single-agent steps, and notes the modules of a `name`."""
+    """By module id. The main table, under None, has single-agent steps. A named one lists the modules in its notes."""
 
     def __init__(self, rings: Mapping[Any, Ring], name: str | None = None) -> None:
         super().__init__({module: Steps(ring, module) for module, ring in rings.items()})
@@ -37,13 +37,13 @@ class Tables(dict[Any, Steps]):
         return {module: steps.ring for module, steps in self.items()}
 
     def spans(self) -> list[tuple[int, int]]:
-        """They change with each add. It also opens the tables that another buffer of the same name has made."""
+        """Each table's first and next id. It also opens the tables that another buffer of the same name has made."""
         for module in self.main.notes.get("modules", ()) if self._name else ():
             self.of(module)
         return [steps.ring.handle.span() for steps in self.values()]
 
     def of(self, module: Any) -> Steps:
-        """Made at the first need."""
+        """That module's steps. Its table is opened, or made, the first time."""
         if module not in self:
             main, name = self.main, self._name and f"{self._name}/{module}"
             self[module] = Steps(Ring.open(_ENDLESS, store=main.store, name=name, alpha=main.table.alpha), module)
@@ -60,5 +60,8 @@ class Tables(dict[Any, Steps]):
         copies[None].note(capacity=self.main.notes["capacity"], modules=self.main.notes.get("modules", []))
         self.main.store.flush()
         for module, steps in self.items():
-            steps.ring.replace(copies[module]) if module in copies else steps.ring.writable.discard()
+            if module in copies:
+                steps.ring.replace(copies[module])
+            else:
+                steps.ring.writable.discard()
             steps.ring.forget_claim()

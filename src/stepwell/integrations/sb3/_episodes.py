@@ -27,8 +27,10 @@ def last_ids(ring: Ring, ids: Array, envs: int) -> Array:
     """The newest step of each one's episode."""
     last: Array = ids + ring.handle.remaining(ids) * envs
     stop, unsure = ring.span()[1], np.arange(len(ids))
+    # Where the env's next step doesn't begin an episode, ours goes on through the table's next one.
     while len(unsure := unsure[last[unsure] + envs < stop]):
-        if len(unsure := unsure[steps_before(ring, last[unsure] + envs) > 0]):
+        unsure = unsure[steps_before(ring, last[unsure] + envs) > 0]
+        if len(unsure):
             last[unsure] += (1 + ring.handle.remaining(last[unsure] + envs)) * envs
     return last
 
@@ -59,8 +61,8 @@ def whole_rows(ring: Ring, first: Array, running: Array) -> tuple[Array, Array]:
 
 
 def slots_at(ranks: Array, first: Array, counts: Array, rows: int) -> Array:
-    """Of the slots in what `whole_rows` gave, in ascending order, those at `ranks`. It makes no list of them all."""
-    # Between two edges, every row has the same envs.
+    """Returns `sorted(slots)[ranks]` for the slots of the rows that `whole_rows` gave, without listing them all."""
+    # Each env's rows begin and end at an edge. So in the band between two edges, every row has the same envs.
     edges = np.array(sorted({0, rows, *(first % rows).tolist(), *((first + counts) % rows).tolist()}))
     has_env = (edges[:-1, None] - first) % rows < counts
     widths = has_env.sum(axis=1)

@@ -90,17 +90,16 @@ class Storage(stock.TensorStorage):
 
     @property
     def _ring(self) -> Ring:
-        """Saved storages have it under the other name."""
+        """The ring, in its table's current shape. The attribute is called `_held` because saved storages have that."""
         return self._held if self.ndim == 1 else self._held.catch_up()
 
     @property
     def max_size(self) -> int:
-        """Rounded up to whole rows, once it is known how many envs there are."""
+        """How many steps it holds, rounded up to whole rows once it is known how many envs there are."""
         return self._ring.capacity if self.ndim > 1 and self.initialized else self._asked_size
 
     @max_size.setter
     def max_size(self, size: int) -> None:
-        """How many steps it holds. That is rounded up to whole rows, once it is known how many envs there are."""
         if "_held" in vars(self) and size != self.max_size:
             raise Unsupported("can't assign to a Storage's max_size. Make another, and copy the steps into it.")
         self.__dict__["max_size"] = size
