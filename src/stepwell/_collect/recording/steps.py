@@ -20,6 +20,8 @@ Step = dict[str, Any]
 
 RECORDED = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 NEEDS_RESET = "a recorded env needs `reset` before `step`, also if it was reset before it was wrapped."
+# For each of these spaces, the kinds of dtype that are copied as they are.
+_ARRAY_SPACES: dict[type, str] = {spaces.Box: "f", spaces.Discrete: "iu", spaces.MultiDiscrete: "iu"}
 
 
 @pickled_as("Recipe")
@@ -113,6 +115,9 @@ def snapshot(value: Any, space: Any = None) -> Any:
 
     With a single env's space, it copies a batch just as well.
     """
+    # The common case comes first, since checking a space's class is slow.
+    if type(value) is np.ndarray and type(space) in _ARRAY_SPACES and value.dtype.kind in _ARRAY_SPACES[type(space)]:
+        return value.copy()
     if isinstance(space, spaces.Tuple):
         return {str(index): snapshot(value[index], part) for index, part in enumerate(space)}
     if isinstance(value, Mapping):

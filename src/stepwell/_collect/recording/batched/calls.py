@@ -100,6 +100,8 @@ def read_step(result: Any, space: Any) -> Result:
 
 def _flags(values: Any, count: int) -> Array:
     """Gymnasium's `TimeLimit` puts one flag in the place of a batched env's."""
+    if type(values) is np.ndarray and values.dtype == bool and values.shape == (count,):
+        return values.copy()
     flags = to_numbers(values).astype(bool)
     if flags.ndim and flags.size != count:
         raise FieldError(f"expected an end flag for each of {count} envs, got shape {flags.shape}.")

@@ -54,6 +54,8 @@ class Order:
         is_merged = not isinstance(infos, dict) or "_env_id" in infos
         if is_merged and rows == len(self.everyone) and not self.is_pool:
             return None
+        if not is_merged and "env_id" not in infos:
+            return None
         ids = calls.column_of(infos, "env_id")
         if ids is None or len(ids) != rows or ids.min() < 0 or ids.max() >= len(self.everyone):
             return None

@@ -1,7 +1,6 @@
 """Pairs each env's observation and action with the result that follows, whichever call brings it."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from stepwell._schema.convert import Array
 
 
 class Recorder:
-    """A wrapper makes each call of its env through `reset`, `sending` or `watching`, and gives results to `receive`."""
+    """A wrapper makes each call of its env through `reset`, `send` or `wait`. What `step` returns goes to `receive`."""
 
     def __init__(self, env: Any, table: Sink, recipe: steps.Recipe, autoreset: Any) -> None:
         mode, count = traits.mode_of(env, autoreset), traits.count_of(env)
@@ -39,59 +38,73 @@ class Recorder:
         # Whether `_obs` is what each env will act on, and whether its stream may have a running episode.
         self._known, self._running = np.zeros(count, bool), np.zeros(count, bool)
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """After an error the envs may have moved or not, so their next step has no `obs` to store."""
+    def wait(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """For a call that returns the result of actions that were sent earlier."""
         try:
-            yield
-        except Refused:
+            result = call(*args, **kwargs)
+        except BaseException as error:
+            self._lose_track(error)
             raise
-        except BaseException:
-            self._known[:] = self._order.busy[:] = False
-            self.actions.detach()
-            self.cut_all()
-            raise
+        return self.receive(result)
 
     def reset(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         choice = calls.read_choice(self._env, len(self._known), args, kwargs)
         chosen = self._order.everyone if choice.ids is None else choice.ids
         self._order.require_idle(chosen, "be reset. An asynchronous pool takes one `reset`, so make a new pool")
-        with self.watching():
+        try:
             result = call(*args, **kwargs)
             self._cut(chosen)
             self._known[chosen], self._order.busy[chosen] = False, True
             self._take_reset(*calls.read_reset(result), chosen, choice.is_sure)
+        except BaseException as error:
+            self._lose_track(error)
+            raise
         if len(chosen) == len(self._known):
             self.actions.detach()
         return result
 
-    @contextlib.contextmanager
-    def sending(self, actions: Any, env_id: Any = None) -> Iterator[None]:
+    def send(self, call: Callable[..., Any], actions: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """In a pool, the argument after the actions says which envs they are for."""
         if self._obs is None:
             raise UsageError(steps.NEEDS_RESET)
-        ids, fields = self.actions.prepare(actions, env_id)
-        with self.watching():
-            yield
+        ids, fields = self.actions.prepare(actions, args[0] if args else kwargs.get("env_id"))
+        try:
+            result = call(actions, *args, **kwargs)
             self.actions.keep(ids, fields)
             self._order.busy[ids] = True
+        except BaseException as error:
+            self._lose_track(error)
+            raise
+        return result
 
     def receive(self, returned: Any) -> Any:
         """Stores the steps that a result completes, and returns it."""
-        with self.watching():
+        try:
             result = calls.read_step(returned, self._space)
             ids = self._order.of_result(result.infos, len(result.reward))
             acted, ended = self._known[ids] & self._order.busy[ids], result.terminated | result.truncated
             only_reset, replaced = self._resets.in_step(ids, acted, ended, result.infos)
             real = acted & ~only_reset
-            before = self._obs if ids is self._order.everyone or not real.any() else rows.some(self._obs, ids)
+            has_steps = rows.any_true(real)
+            before = rows.some(self._obs, ids) if has_steps and ids is not self._order.everyone else self._obs
             self._observe(ids, result.obs, result.infos)
             self._known[ids], self._order.busy[ids] = True, False
-        if real.any():
+        except BaseException as error:
+            self._lose_track(error)
+            raise
+        if has_steps:
             self._store(before, result, ids, real, replaced)
         return returned
 
     def cut_all(self) -> None:
         self._cut(self._order.everyone)
+
+    def _lose_track(self, error: BaseException) -> None:
+        """After an error the envs may have moved or not, so their next step has no `obs` to store."""
+        if not isinstance(error, Refused):
+            self._known[:] = self._order.busy[:] = False
+            self.actions.detach()
+            self.cut_all()
 
     def _store(self, before: Any, result: calls.Result, ids: Array, real: Array, replaced: Array) -> None:
         batch = steps.Step(obs=before, **self.actions.of(ids), reward=result.reward, next_obs=result.obs)
@@ -99,9 +112,9 @@ class Recorder:
         self._running[ids] |= real
         try:
             lost = _restarted(result.infos, len(ids))
-            if (replaced := replaced & real & ~lost).any():
+            if rows.any_true(replaced := replaced & real & ~lost):
                 lost |= self._finals.restore(batch, result.infos, replaced)
-            if lost.any():
+            if rows.any_true(lost):
                 self._cut(ids[lost])
             self._writer.add(batch, ids, real & ~lost, infos.StepInfos(result.infos, replaced, self._reset_keys))
         except BaseException:

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from stepwell._collect.recording import layers
-from stepwell._collect.recording.batched import calls, finals, traits
+from stepwell._collect.recording.batched import calls, finals, rows, traits
 from stepwell._errors import UsageError
 from stepwell._schema.convert import Array, to_array
 
@@ -29,7 +29,7 @@ class Resets:
 
     def in_step(self, ids: Array, acted: Array, ended: Array, infos: Any) -> tuple[Array, Array]:
         """The rows that are only a reset, and those that are an episode's last step with the next one's `obs`."""
-        if self._mode is not AutoresetMode.SAME_STEP and ended.any():
+        if self._mode is not AutoresetMode.SAME_STEP and rows.any_true(ended):
             self._check_mode(ids[ended], infos)
         only_reset, replaced = self._due[ids], ended & (self._mode is AutoresetMode.SAME_STEP)
         self._due[ids] = ended & (self._mode is AutoresetMode.NEXT_STEP)

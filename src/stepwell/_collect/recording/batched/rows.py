@@ -18,6 +18,11 @@ def columns(batch: Any, name: str = "") -> dict[str, Any]:
     return found
 
 
+def any_true(mask: Array) -> bool:
+    """For the code that runs at every step: with a few envs, `mask.any()` takes several times as long."""
+    return bool(np.count_nonzero(mask))
+
+
 def are_arrays(batch: Any) -> bool:
     return all(map(are_arrays, batch.values())) if isinstance(batch, dict) else isinstance(batch, np.ndarray)
 

@@ -27,13 +27,10 @@ class RecordedVecEnv(VecEnvWrapper):
         return self._recorder.reset(self.venv.reset, (), {})
 
     def step_async(self, actions: Any) -> None:
-        with self._recorder.sending(actions):
-            self.venv.step_async(actions)
+        self._recorder.send(self.venv.step_async, actions)
 
     def step_wait(self) -> Any:
-        with self._recorder.watching():
-            result = self.venv.step_wait()
-        return self._recorder.receive(result)
+        return self._recorder.wait(self.venv.step_wait)
 
     def close(self) -> None:
         self._recorder.cut_all()

@@ -24,22 +24,22 @@ class RecordedBatch:
         return self._recorder.reset(self.env.reset, args, kwargs)
 
     def step(self, actions: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._recorder.receive(self._send(self.env.step, actions, args, kwargs))
+        return self._recorder.receive(self._recorder.send(self.env.step, actions, *args, **kwargs))
 
     def step_async(self, actions: Any) -> None:
-        self._send(self._inner("step_async"), actions, (), {})
+        self._recorder.send(self._inner("step_async"), actions)
 
     def step_wait(self, *args: Any, **kwargs: Any) -> Any:
-        return self._receive(self._inner("step_wait"), args, kwargs)
+        return self._recorder.wait(self._inner("step_wait"), *args, **kwargs)
 
     def async_reset(self) -> None:
         self._recorder.reset(self._inner("async_reset"), (), {})
 
     def send(self, actions: Any, *args: Any, **kwargs: Any) -> None:
-        self._send(self._inner("send"), actions, args, kwargs)
+        self._recorder.send(self._inner("send"), actions, *args, **kwargs)
 
     def recv(self) -> Any:
-        return self._receive(self._inner("recv"), (), {})
+        return self._recorder.wait(self._inner("recv"))
 
     def close(self, **kwargs: Any) -> None:
         self._recorder.cut_all()
@@ -64,15 +64,6 @@ class RecordedBatch:
                 raise AttributeError(f"`{name}` would move the envs without being recorded. Use `reset` and `step`.")
             return value
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def _send(self, call: Any, actions: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self._recorder.sending(actions, args[0] if args else kwargs.get("env_id")):
-            return call(actions, *args, **kwargs)
-
-    def _receive(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self._recorder.watching():
-            result = call(*args, **kwargs)
-        return self._recorder.receive(result)
 
     def _inner(self, name: str) -> Any:
         if not hasattr(self.env, name):

@@ -19,7 +19,7 @@ class Writer:
 
     def add(self, batch: steps.Step, ids: Array, real: Array, infos: StepInfos) -> None:
         """Row i is from env `ids[i]`, and only the `real` ones are stored."""
-        if not real.any():
+        if not rows.any_true(real):
             return
         in_one_call = rows.are_arrays(batch) and not self._recipe.has_transform
         if not in_one_call or (columns := infos.columns(self._recipe.info_keys, real)) is None:
