@@ -138,3 +138,26 @@ def test_a_refused_or_failed_export_leaves_nothing(store, folder, tmp_path):
     folder.mkdir()
     with pytest.raises(FileExistsError):
         export_lerobot(table, folder, 10, print)
+
+
+def test_a_table_may_grow_while_it_is_exported(store, folder):
+    table, shares = store.table("replay"), []
+    table.add({"action": 0})
+
+    def add_a_step(share):
+        shares.append(share)
+        table.add({"action": len(table)})
+
+    assert export_lerobot(table, folder, 10, add_a_step) == 2
+    assert [row["action"] for row in rows(folder)] == [0, 1] and max(shares) == 1
+
+
+def test_floats_get_no_dictionary_which_would_take_several_times_their_memory(store, folder):
+    table = store.table("replay")
+    table.add({"action": np.zeros(2, "float32"), "obs": {"grid.a": np.zeros((2, 2), "uint8")}})
+    export(table, folder)
+    group = pq.read_metadata(folder / "data/chunk-000/file-000.parquet").row_group(0).to_dict()
+    has_one = {
+        column["path_in_schema"].partition(".list")[0]: column["has_dictionary_page"] for column in group["columns"]
+    }
+    assert has_one["observation.grid.a"] and not has_one["action"]

@@ -9,8 +9,8 @@ from typing import Any
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, fixed_steps, table_of
-from stepwell._errors import FieldError, UsageError, warn
+from stepwell._api.view import StepsOfTable, table_of
+from stepwell._errors import FieldError, NotEnoughData, UsageError, warn
 from stepwell._exchange.exporting import Progress, episodes_of, held_still, steps_at_once
 from stepwell._exchange.writers.lerobot.data_set import DataSet
 from stepwell._exchange.writers.lerobot.features import BOOKKEEPING, Feature, is_task, plan
@@ -39,8 +39,10 @@ def export_lerobot(source: StepsOfTable, folder: Path, fps: float, progress: Pro
 
 class _Export:
     def __init__(self, source: StepsOfTable, fps: float) -> None:
-        self._source, self._fps, self._steps = source, fps, fixed_steps(source)
+        self._source, self._fps, self._steps_at_start = source, fps, len(source)
         self._where, fields = handle_of(source).where, source.fields
+        if not self._steps_at_start:
+            raise NotEnoughData(f"{self._where} has no steps to export.")
         self._features, left_out = plan(fields, self._where)
         if not self._features:
             raise FieldError(f"{self._where} has no field that LeRobot can hold. It has {names.some(fields)}.")
@@ -59,8 +61,9 @@ class _Export:
             most = steps_at_once(self._source)
             for episode in episodes_of(self._source):
                 data_set.add_episode(self._pieces(episode, most))
-                progress(_STATS_SHARE + (1 - _STATS_SHARE) * data_set.steps / len(self._steps))
-            if data_set.steps != len(self._steps):
+                progress(_STATS_SHARE + (1 - _STATS_SHARE) * min(1, data_set.steps / self._steps_at_start))
+            # There may be more, if a writer has added some meanwhile.
+            if data_set.steps < self._steps_at_start:
                 raise UsageError(f"{self._where} lost episodes while it was being exported. Export it again.")
             data_set.finish(stats)
         self.losses += self._changes(data_set)

@@ -80,8 +80,21 @@ class Rows(Series):
         if self._held:
             table, self._held, self._held_bytes = pyarrow.Table.from_batches(self._held), [], 0
             if self._writer is None:
-                self._writer = self._file.enter_context(pyarrow.parquet.ParquetWriter(self._create(), table.schema))
+                repetitive = _repetitive_columns(table.schema)
+                writer = pyarrow.parquet.ParquetWriter(self._create(), table.schema, use_dictionary=repetitive)
+                self._writer = self._file.enter_context(writer)
             self._writer.write_table(table)
+
+
+def _repetitive_columns(schema: Any) -> list[str]:
+    """Parquet's paths of the integers and the text. A dictionary of floats would only make the file and RSS larger."""
+    paths = []
+    for path, kind in zip(schema.names, schema.types, strict=True):
+        while pyarrow.types.is_fixed_size_list(kind):
+            path, kind = f"{path}.list.element", kind.value_type
+        if pyarrow.types.is_integer(kind) or pyarrow.types.is_string(kind):
+            paths.append(path)
+    return paths
 
 
 class Video(Series):
