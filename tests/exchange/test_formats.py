@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import sys
 
 import h5py
 import numpy as np
@@ -148,6 +149,7 @@ def test_a_round_trip_through_hdf5_keeps_every_bit(store, tmp_path):
         ("a.npz", {"fps": 30}, "--fps"),
         ("lerobot:a", {}, "--fps"),
         ("a.npz", {"env": "CartPole-v1"}, "--env is for"),
+        ("a.hdf5", {"env": 3}, "env: expected a Gymnasium env or its id"),
         ("a.hdf5", {}, "can't hold the text"),
     ],
 )
@@ -221,6 +223,22 @@ def test_a_missing_chunk_gets_a_warning(store, tmp_path):
     (path / "action" / "1.0").unlink()
     with pytest.warns(UserWarning, match="'action' lacks the files of some chunks"):
         stepwell.import_table(path, store)
+
+
+def test_a_missing_image_codec_names_its_package(store, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "imagecodecs.numcodecs", None)
+    metadata = (path := save_zarr(tmp_path / "a", flat())) / "obs" / ".zarray"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"compressor": {"id": "imagecodecs_jpeg2k"}}))
+    with pytest.raises(ValueError, match="needs the package `imagecodecs`"):
+        stepwell.import_table(path, store)
+
+
+def test_an_import_that_skips_every_field_is_refused(store, tmp_path):
+    store.table("t").add({"x": 1})
+    stepwell.export_table(store.tables["t"], tmp_path / "a.npz")
+    with pytest.raises(ValueError, match="leave no field"):
+        stepwell.import_table(tmp_path / "a.npz", store, "copy", skip="x")
+    assert list(store.tables) == ["t"]
 
 
 def cut_short(path):

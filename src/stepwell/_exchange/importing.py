@@ -125,6 +125,8 @@ class _Import:
             with self._found.wording_errors():
                 contents = closing.enter_context(self._found.open(request))
             naming.refuse_unused(self._where)
+            if contents.steps and not contents.fields:
+                raise UsageError(f"can't import {self._where}: --skip and --no-infos leave no field to store.")
             if options.episodes and contents.has_own_episodes:
                 self.account.doubt("it says itself where its episodes end, so --episodes is ignored.")
             yield resizing.resized(contents, options.resize, self.account) if options.resize else contents

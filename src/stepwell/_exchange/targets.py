@@ -23,7 +23,7 @@ def export_table(
 ) -> None:
     """Writes a table or a view in another format, as `stepwell export` does.
 
-    The target appears whole or not at all, and nothing is overwritten. Every format but LeRobot's is lossless, so that
+    Nothing is overwritten, and an export that fails leaves no target. Every format but LeRobot's is lossless, so that
     importing it gives back the fields, the episodes, the labels and the priorities.
 
     Args:
@@ -65,6 +65,8 @@ class Target:
             )
         if env is not None and self._kind not in (minari_ids.PREFIX, _HDF5):
             raise UsageError("--env is for a Minari dataset or an HDF5 file. Other targets have no place for it.")
+        if env is not None and not isinstance(env, str) and not hasattr(env, "step"):
+            raise UsageError(f"env: expected a Gymnasium env or its id, got {env!r:.60}.")
         if (fps is None) == (self._kind == _LEROBOT):
             raise UsageError("LeRobot, and no other target, needs --fps: the steps a second, such as 30.")
         self.env, self._fps = env, None if fps is None else arguments.real(fps, "fps", _MAX_FPS)

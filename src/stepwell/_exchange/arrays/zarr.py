@@ -18,7 +18,6 @@ import zarr
 from stepwell._exchange.arrays.chunked import Chunked, check_chunk_size
 from stepwell._exchange.arrays.column import Column, Pickled
 from stepwell._exchange.arrays.folders import ZARR_ARRAY, ZARR_NODE, zarr_top
-from stepwell._exchange.extras import needing
 from stepwell._exchange.source import Request, inside, read_json
 
 _ATTRIBUTES = ".zattrs"
@@ -107,9 +106,10 @@ def _check_codecs(metadata: dict[str, Any]) -> None:
     for codec in codecs - _PLAIN_CODECS:
         if not codec.startswith(_IMAGE_CODECS):
             raise ValueError(f"has the codec {codec!r:.60}, which isn't known to be safe to run")
-        with needing("zarr"):
+        try:
             from imagecodecs.numcodecs import register_codecs
-
+        except ImportError as error:
+            raise ValueError(f"has the codec {codec!r:.60}, which needs the package `imagecodecs` ({error})") from None
         register_codecs(verbose=False)
 
 
