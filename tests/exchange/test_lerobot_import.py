@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from support import lerobot_files as files
 from support.lerobot_files import LENGTHS, TASKS, TOP, change_info, change_table, frame_of, steps_shown, write_video
 
 import stepwell
+from stepwell.integrations.lerobot.__main__ import app
 
 pytestmark = pytest.mark.filterwarnings("error")
 STEPS = list(range(sum(LENGTHS)))
@@ -249,3 +251,9 @@ def test_empty_metadata_leaves_it_to_the_files(v2, store):
     with pytest.warns(UserWarning, match="lists no features"):
         assert_whole(table := stepwell.import_table(v2, store))
     assert table.episodes()[2].labels == {"task": "drive"}
+
+
+def test_training_without_lerobot_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lerobot", None)
+    with pytest.raises(stepwell.StepwellError, match="needs LeRobot itself"):
+        app(["train"], standalone_mode=False)

@@ -196,3 +196,12 @@ def test_an_imported_table_goes_by_its_name_and_mixes_with_recorded_steps(store)
     play(stepwell.record(gym.make("CartPole-v1"), online := store.table("online")))
     batch = stepwell.Mixture([demos, online], exact=True).sample(64)
     assert batch.source.sum() == 32 and np.array_equal(batch["obs"], demos.get(batch.ids)["obs"])
+
+
+def test_a_wrong_store_or_folder_is_named(store, tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match=r"store: expected a store, such as stepwell\.open"):
+        from_minari("cartpole/random-v0", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in (str(tmp_path / "absent"), "~/absent"):
+        with pytest.raises(FileNotFoundError, match="absent': there is no such file or folder"):
+            from_minari(folder, store)

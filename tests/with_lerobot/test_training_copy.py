@@ -1,5 +1,6 @@
 """A copy of a data set that LeRobot recorded gives the items that LeRobot's own reader gives."""
 
+import doctest
 import json
 import shutil
 import subprocess
@@ -161,3 +162,11 @@ def test_a_copy_that_was_edited_is_refused(roots, tmp_path):
         store.tables["steps"].delete_episodes([1])
     with pytest.raises(ValueError, match="has 20 steps, but its metadata has 24"):
         LeRobotDataset("local/demos", tmp_path / "copy")
+
+
+def test_the_example_of_register_runs(roots, tmp_path, monkeypatch):
+    """`make docs` has no LeRobot, so it skips most of the example's lines."""
+    (tmp_path / "so101_fast").symlink_to(roots[1])
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(register.__doc__.replace("# doctest: +SKIP", ""), {}, "", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 5)

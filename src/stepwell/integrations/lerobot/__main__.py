@@ -41,9 +41,10 @@ def copy(
 @app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def train(context: typer.Context) -> None:
     """Run lerobot-train with these arguments. Give the copy as --dataset.root."""
+    # First, since it says what to install if LeRobot is missing.
+    register()
     from lerobot.scripts.lerobot_train import main
 
-    register()
     sys.argv[1:] = context.args
     main()
 
