@@ -24,13 +24,14 @@ class FieldSize(NamedTuple):
 
 def field_sizes(table: Table) -> dict[str, FieldSize]:
     """What X and next_X share counts for one of them. The split between several large fields is estimated."""
-    space, steps = space_of(handle_of(table)), len(table.ids)
+    # Deleted steps keep their space on disk until they are evicted.
+    space, steps_on_disk = space_of(handle_of(table)), len(table.ids)
     raw_ragged, weights = _trial(table, space)
     scale = space.blob_bytes / (sum(weights.values()) or 1)
     return {
         name: FieldSize(
-            raw_bytes=(raw_ragged[name] if is_ragged(field) else fixed_size(field)) * steps,
-            disk_bytes=round(space.fixed.get(name, 0) * steps + weights[name] * scale),
+            raw_bytes=(raw_ragged[name] if is_ragged(field) else fixed_size(field)) * len(table),
+            disk_bytes=round(space.fixed.get(name, 0) * steps_on_disk + weights[name] * scale),
         )
         for name, field in table.fields.items()
     }
@@ -43,9 +44,8 @@ def _trial(table: Table, space: Space) -> tuple[Counter[str], Counter[str]]:
         with contextlib.suppress(StepwellError):
             if is_ragged(field := table.fields[name]):
                 ids = table.ids[-min(_TRIAL_STEPS, steps_at_once(table)) :]
-                sizes = [
-                    len(convert.to_bytes(value, field)) for value in table.get(ids, fields=name, missing="skip")[name]
-                ]
+                values = table.get(ids, fields=name, missing="skip")[name]
+                sizes = [len(convert.to_bytes(value, field)) for value in values]
                 raw[name] = sum(sizes) // max(1, len(sizes))
             if name in space.on_blobs and len(space.on_blobs) > 1:
                 weights[name] = _encoded_size(table, [name, *filter(None, [space.pairs.get(name)])])
