@@ -100,10 +100,17 @@ def reading(path: Path, kind: str, title: str | None = None) -> Iterator[None]:
 def read_json(file: IO[bytes], name: str) -> dict[str, Any]:
     if len(text := file.read(_MAX_JSON_BYTES + 1)) > _MAX_JSON_BYTES:
         raise ValueError(f"{name!r} is past the limit of {_MAX_JSON_BYTES >> 20} MiB")
+    return parse_json(text, repr(name))
+
+
+def parse_json(text: bytes, where: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"{name!r} isn't a JSON object: {error}") from None
+        parsed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{where} isn't a JSON object: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{where} isn't a JSON object, but {parsed!r:.60}")
+    return parsed
 
 
 def inside(root: Path, relative: str | Path) -> Path:

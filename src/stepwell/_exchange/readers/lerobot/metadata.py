@@ -1,6 +1,5 @@
 """What the folder `meta` says: the features, the tasks, and a record of each episode."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell._exchange.readers.lerobot import files
+from stepwell._exchange.source import parse_json
 
 Record = dict[str, Any]
 
@@ -28,7 +28,7 @@ TASKS_PATH = "meta/tasks.parquet"
 def read_info(root: Path) -> Record:
     """An empty file says nothing, so the usual layout is assumed."""
     content = files.checked(root, INFO).read_bytes()
-    info = _parse(content, INFO) if content.strip() else {}
+    info = parse_json(content, INFO) if content.strip() else {}
     if re.match(r"v?[01]\.", str(info.get("codebase_version"))):
         raise ValueError(f"it is of version {info['codebase_version']!s:.20}. Convert it to 2 or 3 with LeRobot")
     if info.get("storage_format") not in (None, "lerobot"):
@@ -87,14 +87,4 @@ def _records(root: Path, tables: list[str], lines: str) -> Iterator[tuple[str, R
         with files.opened(root, lines) as file:
             for number, line in enumerate(file, 1):
                 if line.strip():
-                    yield f"{lines}, line {number}", _parse(line, f"{lines}, line {number},")
-
-
-def _parse(content: bytes, where: str) -> Record:
-    try:
-        record = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{where} isn't valid JSON: {error}") from error
-    if not isinstance(record, dict):
-        raise ValueError(f"expected {where} to be a JSON object, got {record!r:.60}")
-    return record
+                    yield f"{lines}, line {number}", parse_json(line, f"{lines}, line {number},")
