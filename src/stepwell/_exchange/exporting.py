@@ -36,6 +36,5 @@ def held_still(source: StepsOfTable, scratch: Path) -> Iterator[StepsOfTable]:
     with tempfile.TemporaryDirectory(prefix=".stepwell-", dir=scratch) as folder:
         store.store_of(table).snapshot(Path(folder, "copy"), tables=[table.name])
         with store.open(Path(folder, "copy"), ram=holder.ram, readonly=True) as copy:
-            yield (
-                View(copy.tables[table.name], rule_of(source)) if isinstance(source, View) else copy.tables[table.name]
-            )
+            copied = copy.tables[table.name]
+            yield View(copied, rule_of(source)) if isinstance(source, View) else copied

@@ -42,6 +42,7 @@ class Found:
 
     @contextlib.contextmanager
     def wording_errors(self) -> Iterator[None]:
+        """Turns an error of the reader, or a missing library, into an error that names the source."""
         extra = needing(_EXTRAS[self.kind]) if self.kind in _EXTRAS else contextlib.nullcontext()
         with reading(self.path, self.kind, self.title), extra:
             yield

@@ -25,10 +25,10 @@ def clean_size(size: Any) -> Size:
     if isinstance(size, str):
         sides = [int(side) if side.isdecimal() else side for side in re.split(r"\s*[xX*,]\s*", size.strip()[:40])]
     sides = list(sides) if np.iterable(sides) else [sides]
+    if len(sides) == 1:
+        sides *= 2
     try:
-        height, width = (
-            arguments.whole(side, "resize", 1, _MAX_SIDE) for side in sides * (2 if len(sides) == 1 else 1)
-        )
+        height, width = (arguments.whole(side, "resize", 1, _MAX_SIDE) for side in sides)
     except ValueError:
         raise UsageError(f"resize: expected HxW, such as 96x128, of at most {_MAX_SIDE:,}, got {size!r:.60}.") from None
     return height, width

@@ -57,7 +57,8 @@ def _boundaries(entry: Entry) -> Array | None:
     if entry.is_called(vocabulary.START_FLAGS) and is_flag(entry.column):
         return true_rows(entry.column)
     if entry.is_called({vocabulary.STEP_TYPE}):
-        firsts, lasts = (rows_where(entry.column, np.int64(kind).__eq__) for kind in (0, 2))
+        firsts = rows_where(entry.column, lambda step_types: step_types == 0)
+        lasts = rows_where(entry.column, lambda step_types: step_types == 2)
         return np.concatenate([firsts, lasts + 1])
     return None
 

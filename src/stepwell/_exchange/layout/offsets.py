@@ -39,7 +39,7 @@ def runs_of_ends(entry: Entry, steps: int) -> Runs:
     elif len(offsets) and offsets[0] == 0:
         offsets = offsets[1:]
     has_rest = not len(offsets) or offsets[-1] < steps
-    return Runs.of_lengths(np.diff([0, *offsets, *[steps] * int(has_rest)]), last_is_cut=has_rest)
+    return Runs.of_lengths(np.diff([0, *offsets, steps] if has_rest else [0, *offsets]), last_is_cut=has_rest)
 
 
 def _offsets(entry: Entry, steps: int) -> Array:

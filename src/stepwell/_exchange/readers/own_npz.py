@@ -51,10 +51,15 @@ class _OwnNpz:
     def _find_columns(self) -> int:
         """Returns the number of steps."""
         ragged = [npz_keys.key_of(name) for name, field in self._fields.items() if is_ragged(field)]
-        counts = [*_PLACES, *(npz_keys.LENGTHS + key for key in ragged), *[npz_keys.LABEL_LENGTHS] * self._has_labels]
         fixed = [key for key in map(npz_keys.key_of, self._fields) if key not in ragged]
-        per_step = [*counts, *fixed, *[npz_keys.PRIORITY] * self._is_prioritized]
-        expected = [*per_step, *ragged, *[npz_keys.LABELS] * self._has_labels]
+        counts = [*_PLACES, *(npz_keys.LENGTHS + key for key in ragged)]
+        if self._has_labels:
+            counts.append(npz_keys.LABEL_LENGTHS)
+            ragged.append(npz_keys.LABELS)
+        if self._is_prioritized:
+            fixed.append(npz_keys.PRIORITY)
+        per_step = counts + fixed
+        expected = per_step + ragged
         if lacking := set(expected) - set(self._file.keys):
             raise ValueError(f"it lacks {names.some(lacking)}")
         if added := set(self._file.keys) - {npz_keys.TABLE, *expected}:

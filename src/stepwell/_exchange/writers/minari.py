@@ -66,10 +66,12 @@ class _Export:
         return dataset
 
     def _paired(self, name: str) -> bool:
+        """Whether there is a field next_NAME of the same shape and dtype."""
         field, later = self._fields[name], self._fields.get(f"next_{name}")
         return later is not None and Field(later.shape, later.dtype) == Field(field.shape, field.dtype)
 
     def _check(self) -> None:
+        """Refuses a table whose fields a Minari dataset can't hold."""
         where, tops = handle_of(self._table).where, {name.partition("/")[0] for name in self._fields}
         if lacking := [name for name in ("obs", "next_obs", *PER_STEP) if name not in tops]:
             raise FieldError(
@@ -127,6 +129,7 @@ class _Export:
         return columns, first_t
 
     def _breaks(self, columns: dict[str, Any]) -> list[int]:
+        """The steps at which a field X isn't the previous step's next_X."""
         found: set[int] = set()
         for name in self._pairs:
             pairs = enumerate(zip(columns[name][1:], columns[f"next_{name}"], strict=False), 1)

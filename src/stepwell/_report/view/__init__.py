@@ -27,10 +27,11 @@ def render(store: Store, title: str, only: list[str], progress: Progress, where:
         progress(done / len(chosen))
         # A reader leaves unused the three sixteenths of `ram` that are for writing. Text and its copies fit in there.
         details += _detail(each, usage.ram_budget // 48 // len(chosen))
-    notes = [f"The {_LISTED} largest of {len(largest):,} tables are listed."] * (len(largest) > _LISTED)
-    notes += [f"The {_DETAILED} largest are shown in detail; --table picks others."] * (
-        len(largest) > _DETAILED and not only
-    )
+    notes = []
+    if len(largest) > _LISTED:
+        notes.append(f"The {_LISTED} largest of {len(largest):,} tables are listed.")
+    if len(largest) > _DETAILED and not only:
+        notes.append(f"The {_DETAILED} largest are shown in detail; --table picks others.")
     summary = (
         f"{usage.steps:,} steps in {usage.episodes:,} episodes · {show_size(usage.raw_bytes)} raw · "
         f"{show_size(usage.disk_bytes)} on disk, of a budget of {show_size(usage.disk_budget)}"
@@ -55,11 +56,11 @@ def _row(each: Table) -> list[object]:
 
 
 def _detail(each: StepsOfTable, film_bytes: int) -> list[Html]:
-    scores = returns.Scores(each)
+    scores, heading = returns.Scores(each), [tag("h2", "Table ", tag("code", table_of(each).name))]
+    if isinstance(each, View):
+        heading.append(tag("p", f"Only the {len(each):,} steps of the episodes with {rule_of(each)}.", class_="dim"))
     return [
-        tag("h2", "Table ", tag("code", table_of(each).name)),
-        *[tag("p", f"Only the {len(each):,} steps of the episodes with {rule_of(each)}.", class_="dim")]
-        * isinstance(each, View),
+        *heading,
         *scores.render(),
         *labels.render(scores.episodes()),
         *films.render(each, scores.notable(), film_bytes),

@@ -25,7 +25,7 @@ class Score(NamedTuple):
 
 
 class Scores:
-    """Of evenly spaced episodes."""
+    """The returns of evenly spaced episodes."""
 
     def __init__(self, table: StepsOfTable) -> None:
         listed, self._rewarded = table.episodes(), has_reward(table)
@@ -69,11 +69,8 @@ def has_reward(table: StepsOfTable) -> bool:
 
 
 def rewards_at_once(table: StepsOfTable) -> int:
-    return max(
-        1,
-        handle_of(table).store.piece_bytes
-        // (64 + 8 * (fixed_size(table.fields["reward"]) if has_reward(table) else 0)),
-    )
+    reward_bytes = fixed_size(table.fields["reward"]) if has_reward(table) else 0
+    return max(1, handle_of(table).store.piece_bytes // (64 + 8 * reward_bytes))
 
 
 def rewards(column: Array) -> Array:

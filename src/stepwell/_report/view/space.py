@@ -25,8 +25,9 @@ def render(table: Table) -> list[Html]:
         rows.append([tag("em", "priorities"), "", "", *_cells(16 * steps, steps, usage.disk_bytes)])
         rest -= 16 * steps
     rows.append([tag("em", _OTHER), "", "", *_cells(max(0, rest), steps, usage.disk_bytes)])
-    notes = ["A field shares its bytes with its next_ field."] * bool(space.pairs)
-    notes += ["The split among large fields is estimated from the newest steps."] * (len(space.on_blobs) > 1)
+    notes = ["A field shares its bytes with its next_ field."] if space.pairs else []
+    if len(space.on_blobs) > 1:
+        notes.append("The split among large fields is estimated from the newest steps.")
     return [
         tag("h3", "Space by field"),
         html_table(["Field", "Type", "Raw", "On disk", "A step", "Share"], rows),

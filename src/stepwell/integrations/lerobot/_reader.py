@@ -110,9 +110,8 @@ class Reader(BaseDatasetReader):  # type: ignore[misc]
         if feature["dtype"] == "video":
             return self._video_frames(key, column)
         if feature["dtype"] == "image":
-            pixels = torch.from_numpy(column.astype(np.float32) if column.dtype == np.uint16 else column).movedim(
-                -1, -3
-            )
+            images = column.astype(np.float32) if column.dtype == np.uint16 else column
+            pixels = torch.from_numpy(images).movedim(-1, -3)
             return pixels.to(torch.float32).div_(255) if column.dtype == np.uint8 else pixels
         # LeRobot makes its tensors from Python's numbers, which have no width.
         dtype = {"f": np.float32, "b": np.bool_}.get(np.dtype(feature["dtype"]).kind, np.int64)

@@ -16,7 +16,9 @@ class Clips:
 
     def __init__(self, root: Path, info: Record, records: dict[int, Record], first: DataFile) -> None:
         self._root, self._info, self._records = root, info, records
-        self._template = Template(info.get("video_path") or metadata.VIDEO_PATHS["episode_index" in first.numbers])
+        version_3, version_2 = metadata.VIDEO_PATHS
+        usual_path = version_2 if "episode_index" in first.numbers else version_3
+        self._template = Template(info.get("video_path") or usual_path)
         self.cameras = self._find_cameras(first.types)
 
     def exist(self, keys: list[str], file: DataFile, episode: Episode) -> bool:
@@ -34,7 +36,7 @@ class Clips:
         ]
 
     def of(self, key: str, file: DataFile, episode: Episode) -> Clip:
-        """Its file is there."""
+        """Raises `ValueError` if the metadata doesn't place the episode, or the video's file is missing."""
         try:
             is_own = "episode_index" in self._template.names
             clip = self._own(key, file, episode) if is_own else self._shared(key, episode.index)

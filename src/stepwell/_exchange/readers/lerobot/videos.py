@@ -58,9 +58,10 @@ class Camera:
     def read(self, timestamps: Array) -> Array:
         """The times count from the episode's start."""
         frames = np.empty((len(timestamps), *self._shape), self.field.dtype)
+        has_frame_for_each_step = self._stream.frames == self._clip.steps
+        find = self._next_frame if has_frame_for_each_step else self._frame_at
         with self._explained():
             for row, timestamp in enumerate(timestamps.tolist()):
-                find = self._next_frame if self._stream.frames == self._clip.steps else self._frame_at
                 pixels = self._pixels(find(self._clip.start + timestamp))
                 if pixels.shape != self._shape:
                     raise ValueError(f"{self._path!r} has frames of {pixels.shape}, but the first is {self._shape}")
