@@ -104,6 +104,28 @@ def test_a_chunk_may_hold_any_tensors(options):
     assert spans(buffer, n_step=4) == {(1, t, 4) for t in range(4)}
 
 
+@pytest.mark.parametrize("to_numpy", [False, True])
+def test_empty_parts_of_a_nested_value_come_back(to_numpy):
+    def observe(number, t):
+        return {"t": t, "dict": {}, "tuple": (), "list": [], "inside": ({}, t, ()), "{}": t}
+
+    whole = episode(1, 4, observe, extra_model_outputs={"state_out": [{"h": t, "c": {}} for t in range(4)]})
+    (buffer := EpisodeReplayBuffer()).add([each.to_numpy() if to_numpy else each for each in (whole[:2], whole[2:])])
+    for each in buffer.sample(20, n_step=4, sample_episodes=True, include_extra_model_outputs=True):
+        assert each.get_observations() == [observe(1, each.t_started), observe(1, 4)]
+        assert each.get_extra_model_outputs("state_out", 0) == {"h": each.t_started, "c": {}}
+    assert buffer.episodes[0].get_observations(3) == observe(1, 3)
+    assert buffer.sample(2, batch_length_T=3)["obs"]["tuple"] == ()
+
+
+@pytest.mark.parametrize("later", [np.array([0.5, 1.0]), np.zeros(3, int)], ids=["dtype", "shape"])
+def test_an_observation_unlike_the_first_gets_advice_that_an_rllib_user_can_follow(later):
+    (buffer := EpisodeReplayBuffer()).add(episode(1, 2, lambda number, t: np.array([number, t])))
+    with pytest.raises(stepwell.FieldError, match=r"obs': expected int64 .*\. The first chunk") as caught:
+        buffer.add(episode(2, 2, lambda number, t: later))
+    assert "Declare" not in str(caught.value) and "copy_table" not in str(caught.value)
+
+
 def test_an_info_need_not_be_a_dict():
     infos = [{}, 0, 7, None, [], np.arange(2)]
     (buffer := EpisodeReplayBuffer()).add(episode(1, 5, infos=infos))

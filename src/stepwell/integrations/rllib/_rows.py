@@ -46,12 +46,13 @@ class Header(NamedTuple):
 
 def of_chunk(chunk: Any, ring: Ring) -> Rows:
     """All fields but `track`, `header` and `env_steps`."""
-    count, observations = len(chunk), _trees.columns(chunk.observations, "obs")
+    count = len(chunk)
+    observations = _trees.columns(chunk.observations, "obs", count + 1)
     is_last = np.arange(count) == count - 1
     return {
         **{name: values[:-1] for name, values in observations.items()},
         **{f"next_{name}": values[1:] for name, values in observations.items()},
-        **_trees.columns(chunk.actions, "action"),
+        **_trees.columns(chunk.actions, "action", count),
         "reward": numbers(chunk.get_rewards(), "reward", np.float64),
         "terminated": is_last & bool(chunk.is_terminated),
         "truncated": is_last & bool(chunk.is_truncated),
@@ -83,8 +84,8 @@ def _as_numbers(outputs: Any, count: int) -> Rows | None:
     """An array `[count, ...]` of numbers for each field, or None if the outputs don't have that form."""
     arrays: Rows = {}
     try:
-        for name, buffer in _trees.leaves(outputs, "outputs"):
-            arrays |= _trees.columns(buffer, name)
+        for name, buffer in _trees.leaves(outputs, "outputs") if outputs else ():
+            arrays |= _trees.columns(buffer, name, count)
     except FieldError:
         return None
     return arrays if all(array.dtype.kind in "biufc" and len(array) == count for array in arrays.values()) else None

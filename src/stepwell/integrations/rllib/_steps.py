@@ -1,6 +1,7 @@
 """One module's steps: a table, and the index of its tracks."""
 
 import bisect
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._api.handles import handle_of
+from stepwell._errors import FieldError
 from stepwell._schema import arguments, pieces
 from stepwell._schema.convert import Array
 from stepwell._slots import objects
@@ -19,6 +21,9 @@ from stepwell.integrations.rllib._rows import ERASED, Header
 
 _IDS_AT_ONCE = 16_384
 _FLAGS = ("terminated", "truncated")
+# How a table's advice about a wrong dtype or shape begins. This buffer's user has no table to declare or to copy.
+_TABLE_ADVICE = re.compile(r" (Declare the field|Store the frames before scaling|Reshape it).*")
+_OUR_ADVICE = " The first chunk fixed this shape and dtype. Use the same ones in every step, from the first reset on."
 
 
 @dataclass(slots=True, eq=False)
@@ -80,7 +85,11 @@ class Steps:
             "env_steps": np.full(count, env_steps),
         }
         priorities = None if priority is None else np.full(count, priority)
-        track.ids.frombytes(handle_of(table).add_many(rows, [_stream(first)], True, None, priorities).tobytes())
+        try:
+            ids = handle_of(table).add_many(rows, [_stream(first)], True, None, priorities)
+        except FieldError as error:
+            raise FieldError(_TABLE_ADVICE.sub(_OUR_ADVICE, str(error))) from None
+        track.ids.frombytes(ids.tobytes())
         track.terminated, track.truncated = bool(chunk.is_terminated), bool(chunk.is_truncated)
         self.tracks[first] = track
         self.count += count

@@ -1,7 +1,8 @@
 """Nested observations, actions and model outputs, and the fields that hold their leaves.
 
 A field's name spells the way to its leaf, so a table needs nothing else to give the nesting back: `obs/goal/(0)` is
-`obs["goal"][0]` of a tuple, `[0]` that of a list, and `<0>` a dict's int key.
+`obs["goal"][0]` of a tuple, `[0]` that of a list, and `<0>` a dict's int key. An empty dict, tuple or list has
+no leaf, so it gets a placeholder field, such as `obs/goal/{}`.
 """
 
 import functools
@@ -17,11 +18,16 @@ from stepwell._schema.convert import Array, to_array
 
 # Gives the value at a row of some columns.
 Builder = Callable[[Mapping[str, Any], Any], Any]
+# By the last part of a placeholder field's name. No key is spelled like these, since brackets in keys are quoted.
+_EMPTY_KINDS = {"{}": dict, "()": tuple, "[]": list}
 
 
 def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Each leaf with its field's name. A list of scalars is one leaf, and a tensor becomes an array."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | tuple | list) and not value:
+        brackets = "{}" if isinstance(value, Mapping) else "()" if isinstance(value, tuple) else "[]"
+        yield f"{name}/{brackets}", False
+    elif isinstance(value, Mapping):
         for key, part in value.items():
             yield from leaves(part, f"{name}/{_spell(key, name)}")
     elif isinstance(value, tuple) or (isinstance(value, list) and not all(map(np.isscalar, value))):
@@ -31,10 +37,13 @@ def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, to_array(value) if hasattr(value, "detach") else value
 
 
-def columns(buffer: Any, name: str) -> dict[str, Array]:
-    """The items of an `InfiniteLookbackBuffer` without its lookback, as arrays `[T, ...]` by field."""
+def columns(buffer: Any, name: str, count: int) -> dict[str, Array]:
+    """The `count` items of an `InfiniteLookbackBuffer` after its lookback, as arrays `[count, ...]` by field."""
     if buffer.finalized:
-        return {field: np.asarray(leaf)[buffer.lookback :] for field, leaf in leaves(buffer.data, name)}
+        return {
+            field: np.full(count, leaf) if _empty_kind(field) else np.asarray(leaf)[buffer.lookback :]
+            for field, leaf in leaves(buffer.data, name)
+        }
     items = [dict(leaves(item, name)) for item in buffer.data[buffer.lookback :]]
     if any(item.keys() != items[0].keys() for item in items):
         raise FieldError(f"field {name!r}: expected the same nesting in each step of an episode.")
@@ -51,10 +60,17 @@ def builder(name: str, fields: tuple[str, ...]) -> Builder:
     if name in fields:
         return lambda columns, row: columns[name][row]
     keys = dict.fromkeys(field[len(name) + 1 :].partition("/")[0] for field in under(name, fields))
+    if empty := _empty_kind(next(iter(keys), "")):
+        return lambda columns, row: empty()
     parts = {_read(key): builder(f"{name}/{key}", fields) for key in keys}
     if kind := {"(": tuple, "[": list}.get(next(iter(keys), "")[:1]):
         return lambda columns, row: kind(parts[index](columns, row) for index in range(len(parts)))
     return lambda columns, row: {key: part(columns, row) for key, part in parts.items()}
+
+
+def _empty_kind(field: str) -> type | None:
+    """`dict`, `tuple` or `list` for a placeholder field, and None for any other."""
+    return _EMPTY_KINDS.get(field.rpartition("/")[2])
 
 
 def _spell(key: Any, name: str) -> str:
