@@ -48,6 +48,14 @@ def test_the_disk_budget_raises_and_never_evicts_a_ring(path):
         assert ring.table.ids == range(ring.added)
 
 
+def test_a_rebuild_without_room_in_a_temporary_store_says_how_to_move_that():
+    with stepwell.open(disk=700_000) as store:
+        ring = Ring.open(80, store=store)
+        ring.writable.extend({"x": np.random.default_rng(0).integers(256, size=(80, 5000), dtype=np.uint8)})
+        with pytest.raises(stepwell.StoreFull, match=r"rewrites it, and the temporary store in .*set TMPDIR"):
+            ring.write([0], {"x": np.zeros((1, 5000), np.uint8)})
+
+
 def test_buffers_share_a_store_with_the_budgets_of_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_RAM", "20 mb")
     monkeypatch.setenv("STEPWELL_DISK", "30MB")

@@ -318,10 +318,11 @@ class Ring:
     def _no_room_to_rebuild(self, fields: Mapping[str, Field], code: int | None) -> StoreFull:
         # A mutable field has two versions.
         size = self.table.usage().disk_bytes + 2 * self.size * sum(map(fixed_size, fields.values()))
+        location = self.handle.store.location
         return StoreFull(
             f"{self.handle.where} keeps its {self.size:,} steps, but changing {names.some(fields)} rewrites it, and "
-            f"store {self.handle.store.path!r} has no room for the second copy of about {size:,} bytes. Raise `disk` "
-            "or STEPWELL_DISK by that much, or if the disk itself is full, make room.",
+            f"{location} has no room for the second copy of about {size:,} bytes. Raise `disk` or STEPWELL_DISK by "
+            f"that much, or if the disk itself is full, make room.{location.advice_if_full}",
             code,
         )
 
@@ -353,7 +354,7 @@ class Ring:
             writer = self.notes.get("writer", me)
             if writer != me and not table.store.is_alone() and not has_ended(writer):
                 raise UsageError(
-                    f"{table.where} in {table.store.path!r} is being written by process {writer[1]}. "
+                    f"{table.where} in {table.store.location} is being written by process {writer[1]}. "
                     "Stop that process, or work on a `copy.deepcopy` of the buffer."
                 )
             if table.owner is None and not self.notes["shared"]:

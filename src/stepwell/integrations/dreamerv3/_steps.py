@@ -134,12 +134,12 @@ class Steps:
         try:
             self.ring.rebuild(fields, repacked, {"forms": _as_note(self.forms | changed)})
         except StoreFull as error:
-            table = self.ring.table
+            table, location = self.ring.table, self.ring.handle.store.location
             size = table.usage().disk_bytes + 2 * len(table) * sum(map(fixed_size, fields.values()))
             raise StoreFull(
-                f"{self.ring.handle.where} must be rewritten, because {why}, and its store has no room for a second "
+                f"{self.ring.handle.where} must be rewritten, because {why}, and {location} has no room for a second "
                 f"copy of up to {size:,} bytes. No step was changed. Raise `disk` or STEPWELL_DISK by that much, or "
-                "if the disk itself is full, make room.",
+                f"if the disk itself is full, make room.{location.advice_if_full}",
                 error.errno,
             ) from error
 
