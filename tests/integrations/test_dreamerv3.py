@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import inspect
 import multiprocessing
 import pickle
 import subprocess
@@ -181,3 +182,7 @@ def test_the_launcher_plugs_it_in_and_passes_the_arguments_on(tmp_path):
     )
     command = [sys.executable, "-m", "stepwell.integrations.dreamerv3", tmp_path / "agent" / "main.py", "--seed", "1"]
     assert subprocess.check_output(command, text=True) == "stepwell.integrations.dreamerv3 --seed 1\n"
+
+
+def test_the_default_name_is_spelled_out_for_the_reference_which_shows_the_source():
+    assert 'name: str | None = "unnamed",' in inspect.getsource(Replay.__init__)

@@ -22,7 +22,6 @@ from stepwell.integrations.dreamerv3._saved import Source
 from stepwell.integrations.dreamerv3._steps import as_arrays
 
 _MODES = ("train", "report", "eval")
-_UNNAMED = "unnamed"
 # How many steps `capacity` windows take depends on the workers, so the buffer evicts, and never its ring.
 _ENDLESS = 2**48
 _POLL_SECONDS = 0.01
@@ -70,7 +69,7 @@ class Replay:
         online: bool = False,
         selector: Any = None,
         save_wait: bool = False,
-        name: str | None = _UNNAMED,
+        name: str | None = "unnamed",
         seed: Any = 0,
         *,
         store: StoreLike = None,
@@ -85,7 +84,7 @@ class Replay:
         self.directory, self.save_wait, self.name = _checkpoints.local_path(directory), save_wait, name
         self.metrics = {"inserts": 0, "samples": 0, "updates": 0}
         self._rng = np.random.Generator(np.random.PCG64(seed))
-        self._use(self._open(store, None if name == _UNNAMED else name))
+        self._use(self._open(store, None if name == "unnamed" else name))
 
     def __len__(self) -> int:
         with self._ring.locked:
