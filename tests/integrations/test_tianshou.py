@@ -145,6 +145,15 @@ def test_from_data_reads_hdf5_datasets(tmp_path, rng):
         assert_same(tianshou.ReplayBuffer.from_data(*datasets)[:], stock.ReplayBuffer.from_data(*datasets)[:])
 
 
+def test_after_from_data_the_last_row_is_the_newest_step():
+    rows, never = np.arange(4), np.zeros(4, bool)
+    ours, theirs = (
+        each.ReplayBuffer.from_data(rows, rows, rows, never, never, never, rows) for each in (tianshou, stock)
+    )
+    assert (ours.next(rows).tolist(), ours.prev(rows).tolist()) == ([1, 2, 3, 3], [0, 0, 1, 2])
+    assert (theirs.next(rows).tolist(), theirs.prev(rows).tolist()) == ([0, 2, 3, 0], [3, 1, 1, 2])
+
+
 @every_kind
 def test_a_checkpoint_goes_on_as_if_there_had_been_none(kind, tmp_path, rng):
     ours, theirs = both = pair(kind, stack_num=2)
