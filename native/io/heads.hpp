@@ -30,20 +30,21 @@ struct Head {
     // Set during a change, so that whoever has the lock next knows if it was cut short.
     SharedNumber<u8> appending, updating, prioritizing;
     SharedNumber<u8> touched;  // changed since the last flush
-    u32 sums[2];               // of each of `counters` and its next id
+    u32 sums[2];               // of each of `counters`, with its next id and its end of the label tape
     u8 label_ends[2][6];       // of the label tape, with each of `counters`
 
     u64 next() const { return published.load(std::memory_order_acquire) >> 1; }
     const Counters& current() const { return counters[published.load(std::memory_order_acquire) & 1]; }
-    static u32 sum(u64 next, const Counters& now) {
-        return checksum(checksum(1, bytes_of(next), 8), bytes_of(now), sizeof now);
+    // Format 1 has no labels, and an end of 0 leaves its sums as they are.
+    static u32 sum(u64 next, const Counters& now, u64 labels) {
+        return checksum(checksum(1, bytes_of(next), 8), bytes_of(now), sizeof now) ^ checksum(0, bytes_of(labels), 8);
     }
-    bool sound() const { return sums[published & 1] == sum(next(), current()); }
+    bool sound() const { return sums[published & 1] == sum(next(), current(), labels_end()); }
     u64 labels_end() const { return load_little<6>(label_ends[published.load(std::memory_order_acquire) & 1]); }
     void publish(u64 next, const Counters& now) { publish(next, now, labels_end()); }
     void publish(u64 next, const Counters& now, u64 labels) {
         const u64 other = ~published.load(std::memory_order_relaxed) & 1;
-        const u32 new_sum = sum(next, now);
+        const u32 new_sum = sum(next, now, labels);
         write_or_fail([&] {
             counters[other] = now;
             sums[other] = new_sum;

@@ -128,6 +128,27 @@ def test_flipped_heads_after_a_kill_lose_no_step(path):
                 assert not store.check() and len(table.sample(8).ids) == 8, f"byte {at}"
 
 
+def test_a_flipped_end_of_the_labels_after_a_kill_loses_no_label(path):
+    def label(value):
+        table = stepwell.open(path).tables["t"]
+        table.label(0, {"value": value})
+        processes.die()
+
+    with stepwell.open(path) as store:
+        store.table("t").add_episode({"x": [0, 1]})
+    for value, bit in enumerate([0, 5, 8, 40]):
+        processes.run_until_killed(label, value)
+        with open(path / "stepwell.heads", "r+b") as heads:
+            data = bytearray(heads.read())
+            # The table's head ends with two such numbers of 6 bytes, of which one is current.
+            for start in (244, 250):
+                data[start + bit // 8] ^= 1 << bit % 8
+            heads.seek(0)
+            heads.write(data)
+        with stepwell.open(path) as store:
+            assert store.tables["t"].episode(0).labels == {"value": value} and not store.check()
+
+
 def test_a_flipped_slot_never_brings_back_an_older_value(path):
     with stepwell.open(path) as store:
         table = store.table("t", fields={"h": stepwell.Field((), "int64", mutable=True)})
