@@ -1,7 +1,9 @@
-// A thread that joins in on a long read. It sleeps between reads, and nobody waits for it to wake.
+// A thread that joins in on a long read. Nobody waits for it to wake. It sleeps between reads, unless they follow each
+// other so closely that waking would cost more than waiting.
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -29,11 +31,14 @@ private:
 
     void serve();
     void announce(State state);
+    void wait_for_offer();
     void wait_until_idle();
 
     std::mutex mutex_;
     std::condition_variable changed_;
     std::atomic<State> state_{IDLE};
+    std::atomic<bool> expects_offer_{false};  // whether the last one came right after the one before
+    std::chrono::steady_clock::time_point withdrawn_at_;
     const std::function<void()>* job_ = nullptr;
     std::exception_ptr error_;
     std::thread thread_;
