@@ -114,8 +114,10 @@ u8* FrameDecoder::place_for(size_t index, const Value& value) const {
 
 bool FrameDecoder::read_base(const BaseRef& base, u8* to) {
     const ReadCache::Key key{table_, base.end, base.hash, u32(frame_size_)};
-    if (const u8* const cached = to && bases_ ? bases_->find(key) : nullptr)
-        return std::memcpy(to, cached, frame_size_);
+    if (const u8* const cached = to && bases_ ? bases_->find(key) : nullptr) {
+        copy_frame(to, cached, frame_size_);
+        return true;
+    }
     const auto record = read_trailer(base.end, base.end - base.size, base.end);
     const u8* const body = record ? read_body(*record, base.end) : nullptr;
     if (!body) return false;
@@ -133,13 +135,13 @@ void FrameDecoder::deliver(size_t index, const u8* frame, const Value* value) {
         const u32 age = u32(index - value->first);
         if (stack_.has_whole_frames(size_)) {
             u8* const to = value->to + stack_.place(age) * frame_size_;
-            if (to != frame)
-                bypass_caches ? copy_bypassing(to, frame, frame_size_) : void(std::memcpy(to, frame, frame_size_));
+            if (to == frame) continue;
+            bypass_caches ? copy_bypassing(to, frame, frame_size_) : copy_frame(to, frame, frame_size_);
         } else if (age + 1 == stack_.count) {
             const u8* frames[MAX_STACK];
             for (u32 older = 0; older <= age; ++older)
                 frames[stack_.place(older)] = place_for(value->first + older, *value);
-            stack_.join(frames, size_, value->to);
+            stack_.join(frames, size_, value->to, bypass_caches);
         }
     }
 }
@@ -163,7 +165,7 @@ bool FrameDecoder::run_plan() {
     for (size_t index = 0; index < records_.size(); ++index) {
         const Record& record = records_[index];
         u8* const place = place_for(index, *value);
-        if (record.parent == Parent::PREVIOUS && place != frame) std::memcpy(place, frame, frame_size_);
+        if (record.parent == Parent::PREVIOUS && place != frame) copy_frame(place, frame, frame_size_);
         if (record.parent == Parent::BASE && !read_base(record.base, place)) return false;
         if (high - record.end > Cursor::MAX_AROUND) high = end_of_neighbours(index);
         const u8* const body = read_body(record, high);

@@ -12,6 +12,11 @@ inline __m128i load_half(const u8* from) { return _mm_loadu_si128(reinterpret_ca
 inline Vec load_vec(const u8* from) { return {_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))}; }
 inline void store_vec(u8* to, Vec vec) { _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), vec.bits); }
 
+inline void store_bypassing(u8* to, Vec vec) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(vec.bits));
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + 16), _mm256_extracti128_si256(vec.bits, 1));
+}
+
 inline Vec load_halves(const u8* low, const u8* high) {
     return {_mm256_inserti128_si256(_mm256_castsi128_si256(load_half(low)), load_half(high), 1)};
 }

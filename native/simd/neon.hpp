@@ -17,6 +17,7 @@ inline void store_halves(u8* low, u8* high, Vec vec) {
 }
 
 inline void store_vec(u8* to, Vec vec) { store_halves(to, to + 16, vec); }
+inline void store_bypassing(u8* to, Vec vec) { store_vec(to, vec); }
 
 // Applies `operation` to each half, seen as a vector of `Lane`s.
 template <class Lane, class Operation>

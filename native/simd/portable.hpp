@@ -13,6 +13,9 @@ struct Vec {
 inline Vec load_vec(const u8* from) { return load<Vec>(from); }
 inline void store_vec(u8* to, Vec vec) { store(to, vec); }
 
+// Past the caches, where the unit can. See `base/bypass.hpp` for the alignment and the fence that this needs.
+inline void store_bypassing(u8* to, Vec vec) { store_vec(to, vec); }
+
 inline Vec load_halves(const u8* low, const u8* high) {
     Vec vec;
     std::memcpy(vec.bytes, low, 16);

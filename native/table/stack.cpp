@@ -2,6 +2,8 @@
 
 #include <tuple>
 
+#include "base/bypass.hpp"
+
 namespace stepwell {
 namespace {
 
@@ -10,20 +12,28 @@ template <size_t COUNT, size_t RUN>
 struct Weave {
     static constexpr size_t GROUP = COUNT * RUN;
 
-    // 16 groups make GROUP parts of 16 bytes. Each part takes some bytes of each frame, from a start on.
-    u8 starts[GROUP][COUNT] = {};
-    u8 indexes[GROUP][COUNT][16] = {};
+    // 32 groups make GROUP vectors. Each half of a vector picks from 16 bytes of each frame, which begin at a start.
+    u8 starts[GROUP][COUNT][2] = {};
+    u8 indexes[GROUP][COUNT][32] = {};
     // 255 for the bytes of 32 groups that the next value has too: all but each group's last run.
     u8 shared[32 * GROUP] = {};
+
+    // How many bytes of the frame at `place` come before byte `at` of the joined value.
+    static constexpr size_t taken_before(size_t at, size_t place) {
+        return at / GROUP * RUN + std::clamp(at % GROUP, place * RUN, place * RUN + RUN) - place * RUN;
+    }
 
     constexpr Weave() {
         for (size_t part = 0; part < GROUP; ++part) {
             for (size_t place = 0; place < COUNT; ++place) {
-                size_t taken = 0;
-                for (size_t at = 16 * part; at < 16 * part + 16; ++at) {
-                    const bool is_ours = at % GROUP / RUN == place;
-                    if (is_ours && !taken) starts[part][place] = u8(at / GROUP * RUN + at % RUN);
-                    indexes[part][place][at % 16] = u8(is_ours ? taken++ : 128);
+                const size_t start = taken_before(32 * part, place);
+                // One load is cheaper than two.
+                const bool one_load_does = taken_before(32 * part + 32, place) - start <= 16;
+                starts[part][place][0] = u8(start);
+                starts[part][place][1] = u8(one_load_does ? start : taken_before(32 * part + 16, place));
+                for (size_t byte = 0, at = 32 * part; byte < 32; ++byte, ++at) {
+                    const size_t index = taken_before(at, place) - starts[part][place][byte / 16];
+                    indexes[part][place][byte] = u8(at % GROUP / RUN == place ? index : 128);
                 }
             }
         }
@@ -78,8 +88,9 @@ const u8* Stack::frame(const u8* value, size_t size, u32 place, Bytes& buffer) c
     return frame;
 }
 
-void Stack::join(const u8* const* frames, size_t size, u8* value) const {
-    ON_BEST_UNIT(join(*this, frames, size / count / run, value));
+void Stack::join(const u8* const* frames, size_t size, u8* value, bool bypass_caches) const {
+    const bool is_aligned = reinterpret_cast<uintptr_t>(value) % BYPASS_ALIGNMENT == 0;
+    ON_BEST_UNIT(join(*this, frames, size / count / run, value, bypass_caches && is_aligned));
 }
 
 }  // namespace stepwell

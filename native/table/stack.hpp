@@ -33,7 +33,8 @@ struct Stack {
     bool shifted(const u8* earlier, const u8* later, size_t size, u32 by) const;
     // Frame `place` as contiguous bytes: a pointer into `value` or into `buffer`.
     const u8* frame(const u8* value, size_t size, u32 place, Bytes& buffer) const;
-    void join(const u8* const* frames, size_t size, u8* value) const;
+    // With `bypass_caches`, the caller needs a `BypassFence`.
+    void join(const u8* const* frames, size_t size, u8* value, bool bypass_caches) const;
 };
 
 }  // namespace stepwell

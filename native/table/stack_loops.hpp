@@ -39,7 +39,7 @@ struct Loops {
         }
     }
 
-    void join(const u8* const* frames, size_t groups, u8* __restrict value) const {
+    void join(const u8* const* frames, size_t groups, u8* __restrict value, bool bypass_caches) const {
         if constexpr (COUNT == 4 && RUN == 1) {
             const u8 *a = frames[0], *b = frames[1], *c = frames[2], *d = frames[3];
             for (size_t i = 0; i < groups; ++i, value += 4) {
@@ -51,8 +51,10 @@ struct Loops {
             return;
         }
         size_t done = 0;
-        if constexpr (COUNT != 0)
-            for (; done + 48 <= groups; done += 32) weave(frames, done, value + done * COUNT * RUN);
+        if constexpr (COUNT != 0) {
+            const auto weave_next = bypass_caches ? weave<store_bypassing> : weave<store_vec>;
+            for (; done + 48 <= groups; done += 32) weave_next(frames, done, value + done * COUNT * RUN);
+        }
         for (size_t place = 0; place < count(); ++place) {
             const u8* frame = frames[place];
             for (size_t i = done; i < groups; ++i)
@@ -61,16 +63,20 @@ struct Loops {
     }
 
     // Joins the 32 groups from `first` on, and reads up to 16 bytes further in each frame.
+    template <void (*STORE)(u8*, Vec)>
     static void weave(const u8* const* frames, size_t first, u8* __restrict to) {
         constexpr size_t GROUP = COUNT * RUN;
+#pragma GCC unroll 16
         for (size_t part = 0; part < GROUP; ++part) {
             Vec joined{};
+#pragma GCC unroll 4
             for (size_t place = 0; place < COUNT; ++place) {
-                const u8* const from = frames[place] + first * RUN + WEAVE<COUNT, RUN>.starts[part][place];
-                const Vec indexes = load_twice(WEAVE<COUNT, RUN>.indexes[part][place]);
-                joined = joined | shuffle(load_halves(from, from + 16 * RUN), indexes);
+                const u8* const from = frames[place] + first * RUN;
+                const auto [low, high] = WEAVE<COUNT, RUN>.starts[part][place];
+                const Vec bytes = low == high ? load_twice(from + low) : load_halves(from + low, from + high);
+                joined = joined | shuffle(bytes, load_vec(WEAVE<COUNT, RUN>.indexes[part][place]));
             }
-            store_halves(to + 16 * part, to + 16 * (GROUP + part), joined);
+            STORE(to + 32 * part, joined);
         }
     }
 };
@@ -100,6 +106,6 @@ void split(const Stack& stack, const u8* value, size_t groups, size_t place, u8*
     specialized(stack, [&](auto loops) { loops.split(value, groups, place, frame); });
 }
 
-void join(const Stack& stack, const u8* const* frames, size_t groups, u8* value) {
-    specialized(stack, [&](auto loops) { loops.join(frames, groups, value); });
+void join(const Stack& stack, const u8* const* frames, size_t groups, u8* value, bool bypass_caches) {
+    specialized(stack, [&](auto loops) { loops.join(frames, groups, value, bypass_caches); });
 }

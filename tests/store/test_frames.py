@@ -83,10 +83,10 @@ def test_the_portable_loops_read_and_write_the_same_format(store, layout, reques
     assert_same(table.get(table.ids), steps)
 
 
-@pytest.mark.parametrize("layout", ["first axis", "newest first"])
-def test_a_batch_that_bypasses_the_caches_is_exact_at_every_alignment(path, ram, layout):
+@pytest.mark.parametrize("layout, side", [("first axis", 83), ("newest first", 83), ("first axis", 84)])
+def test_a_batch_that_bypasses_the_caches_is_exact_at_every_alignment(path, ram, layout, side):
     steps = laid_out(atari("MsPacman", 600), layout)
-    steps |= {name: steps[name][..., :83, :83] for name in ("obs", "next_obs")}
+    steps |= {name: steps[name][..., :side, :side] for name in ("obs", "next_obs")}
     with stepwell.open(path, ram=ram) as store:
         table = store.table("replay")
         table.extend(steps)
@@ -95,6 +95,21 @@ def test_a_batch_that_bypasses_the_caches_is_exact_at_every_alignment(path, ram,
         assert_same(batch, row(steps, batch.ids))
         windows = table.sample_sequences(20, 20, pad=False)
         assert_same(windows, row(steps, windows.ids))
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_frames_that_are_joined_on_the_last_axis_come_back_in_small_and_large_batches(store, count, channels, request):
+    # With an odd number of pixels, only some of a batch's values are aligned for stores that bypass the caches.
+    frames = np.random.default_rng(0).integers(0, 256, (8 + count, 45, 47, channels), np.uint8)
+    stacks = np.concatenate([frames[age : age + 9] for age in range(count)], axis=-1)
+    table, steps = store.table("replay"), {"obs": stacks[:-1], "next_obs": stacks[1:]}
+    table.extend(steps)
+    assert_same(table.get(table.ids), steps)
+    batch = table.sample((7 << 20) // stacks[0].nbytes)
+    assert_same(batch, row(steps, batch.ids))
+    request.getfixturevalue("portable")
+    assert_same(table.get(table.ids), steps)
 
 
 def test_more_streams_than_the_encoder_cache_holds_still_share(path):

@@ -1,5 +1,7 @@
 #include "codec/copies/copies.hpp"
 
+#include "base/bypass.hpp"
+
 namespace stepwell {
 namespace {
 
@@ -54,7 +56,7 @@ std::optional<Cost> encode_copies(const Encoding& job, CodecScratch& spare) {
 void decode_copies(const Decoding& job, CodecScratch& spare) {
     // The decoder reads whole vectors, up to one past the parent's end.
     u8* const parent = job.has_parent ? scratch(spare.frame, job.size + 32) : nullptr;
-    if (parent) std::memcpy(parent, job.frame, job.size);
+    if (parent) copy_frame(parent, job.frame, job.size);
     ON_BEST_UNIT(decode(job, parent));
 }
 

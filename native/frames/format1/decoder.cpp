@@ -128,7 +128,7 @@ bool Decoder::decode(Cursor& blobs, const Ref& ref, size_t size, u8* to, u64 ahe
         sum = checksum(sum, bytes_of(cached->frame.hash), 4);
     }
     if (sum != ref.sum) damaged("a frame's checksum is wrong");
-    if (to && !whole_frames) stack.join(frames, size, to);
+    if (to && !whole_frames) stack.join(frames, size, to, bypass_caches);
     if (whole_frames && !in_place)
         for (u32 place = 0; place < count; ++place) copy_bypassing(to + place * run, frames[place], run);
     return true;
