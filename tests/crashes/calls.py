@@ -34,7 +34,7 @@ def get(store):
     newest = table.ids[-3:]
     payloads.verify("state", table.get(newest))
     payloads.verify_windows("state", table.get(newest, length=2))
-    assert table.priorities(newest).min() >= 0
+    assert (table.priorities(newest) >= 0).all()
 
 
 def episodes(store):

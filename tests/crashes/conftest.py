@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import STRESS
 
 HERE = Path(__file__).parent
 # Only for a hang.
-TIMEOUT = 1800
+TIMEOUT = 7200 if STRESS else 1800
 _ASAN_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=512"}
 _TSAN_OPTIONS = {"TSAN_OPTIONS": f"report_thread_leaks=0:suppressions='{HERE / 'intended_races.txt'}'"}
 
