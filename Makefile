@@ -53,13 +53,15 @@ long: system-packages .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-STRESSED := $(addprefix stress/,$(or $(ONLY),$(SUITES)))
+# The crash tests take most of the time, so each of their files is a job of its own.
+STRESSED := $(addprefix stress/,$(or $(ONLY),$(filter-out tests/crashes,$(SUITES)) $(wildcard tests/crashes/test_*.py)))
 .PHONY: $(STRESSED)
 
 stress: export OMP_NUM_THREADS = 1
-stress: system-packages .venv/.installed build/sanitized/.installed $(if $(ONLY),,threads platforms older)
-	$(MAKE) --jobs 2 --keep-going --output-sync=target --no-print-directory $(STRESSED)
+stress: system-packages .venv/.installed
+	$(MAKE) --jobs 2 --keep-going --output-sync=target --no-print-directory $(STRESSED) $(if $(ONLY),,platforms threads older)
 
+$(filter stress/tests/crashes%,$(STRESSED)): build/sanitized/.installed
 $(STRESSED): stress/%:
 	STEPWELL_STRESS=1 STEPWELL_SANITIZED=build/sanitized .venv/bin/pytest -q -s $*
 
