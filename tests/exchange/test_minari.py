@@ -147,6 +147,22 @@ def test_a_refused_export_leaves_no_dataset(added, arguments, cause, store, tmp_
     assert not list(tmp_path.rglob("*-v0"))
 
 
+def test_a_dataset_has_its_id_only_once_it_is_complete(store, monkeypatch):
+    (table := store.table("replay")).add(step())
+    ids_meanwhile, create = [], minari.create_dataset_from_buffers
+
+    def create_and_look(*arguments, **options):
+        dataset = create(*arguments, **options)
+        ids_meanwhile.extend(minari.list_local_datasets())
+        return dataset
+
+    monkeypatch.setattr(minari, "create_dataset_from_buffers", create_and_look)
+    dataset = to_minari(table, "lab/steps-v3")
+    assert len(ids_meanwhile) == 1 and ids_meanwhile[0].startswith("lab/unfinished-")
+    assert list(minari.list_local_datasets()) == [dataset.id] == ["lab/steps-v3"]
+    assert minari.load_dataset("lab/steps-v3").total_steps == dataset.total_steps == 1
+
+
 def test_an_existing_dataset_is_kept(store):
     store.table("t").add(step())
     to_minari(store.tables["t"], "t-v0")

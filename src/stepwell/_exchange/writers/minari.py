@@ -3,15 +3,17 @@
 import errno
 import itertools
 import json
-import shutil
+import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import METADATA_FILE_NAME
 
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
@@ -22,6 +24,7 @@ from stepwell._exchange import exporting, minari_ids
 from stepwell._exchange.notes import NOTES, PRIORITY, of_table
 from stepwell._exchange.writers import minari_spaces
 from stepwell._exchange.writers.minari_spaces import PER_STEP, is_under
+from stepwell._os import atomic
 from stepwell._schema import bfloat16, names
 from stepwell._schema.field import Field, is_ragged
 
@@ -34,15 +37,23 @@ def export_minari(table: StepsOfTable, dataset_id: str, options: dict[str, Any],
         raise AlreadyExists(f"Minari has a dataset {dataset_id!r} already, at {str(folder)!r}.", errno.EEXIST)
     with os_errors("write", str(folder)), exporting.held_still(table, minari_ids.folder_of("any-v0").parent) as still:
         export = _Export(still, options, progress)
-        try:
-            return export.write(dataset_id)
-        except BaseException as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            if isinstance(error, ValueError | TypeError) and not isinstance(error, StepwellError):
+        # Minari writes in place, so the dataset has another id until it is complete.
+        with atomic.draft_of(folder, f"unfinished-{os.urandom(6).hex()}-v0") as draft:
+            try:
+                export.write(dataset_id.removesuffix(folder.name) + draft.name)
+            except (ValueError, TypeError) as error:
+                if isinstance(error, StepwellError):
+                    raise
                 raise UsageError(
                     f"Minari refused {handle_of(table).where}: {error}. An .npz holds any table."
                 ) from error
-            raise
+            _set_id(draft / "data" / METADATA_FILE_NAME, dataset_id)
+    return minari.MinariDataset(folder / "data")
+
+
+def _set_id(metadata: Path, dataset_id: str) -> None:
+    """Minari's own `update_metadata` refuses to."""
+    metadata.write_text(json.dumps(json.loads(metadata.read_bytes()) | {"dataset_id": dataset_id}))
 
 
 class _Export:
@@ -56,14 +67,13 @@ class _Export:
         self._options = self._spaces(options.get("env")) | options
         self._notes: dict[int, dict[str, str]] = {}  # of the episodes that Minari's own arrays don't describe
 
-    def write(self, dataset_id: str) -> minari.MinariDataset:
+    def write(self, dataset_id: str) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
             buffers: Any = self._buffers()
             dataset = minari.create_dataset_from_buffers(dataset_id, buffers, jpeg_encoding=False, **self._options)
         dataset.storage.update_metadata({NOTES: of_table(self._table)})
         dataset.storage.update_episode_metadata(self._notes.values(), self._notes)
-        return dataset
 
     def _paired(self, name: str) -> bool:
         """Whether there is a field next_NAME of the same shape and dtype."""
