@@ -117,4 +117,5 @@ def _doubt(case: Case) -> str | None:
         return None
     amount = f"{rise:,.0f} {handles.RESOURCES[case.gauge]}" if is_count else show_size(rise)
     steps = {0: f"in {show_time(case.age)}", 1: "at once", 2: "in two steps"}.get(case.trend.steps, "in steps")
-    return f"{case.process} has gained {amount}{' on the GPU' * case.gauge.startswith('gpu')} {steps}"
+    where = " on the GPU" if case.gauge.startswith("gpu") else ""
+    return f"{case.process} has gained {amount}{where} {steps}"

@@ -68,13 +68,14 @@ class Finding:
 
     @property
     def summary(self) -> str:
-        place = f", {'under' if self.kind == 'native' else 'at'} {self.site}" * bool(self.site)
-        holder = f", held by {self.holder}" * bool(self.holder)
         if self.what:
+            place = f", {'under' if self.kind == 'native' else 'at'} {self.site}" if self.site else ""
+            holder = f", held by {self.holder}" if self.holder else ""
             text = f"{self.cause} {self.who} {self.what}{place}{holder}{self.outlook}{self._forecast()}."
         else:
-            text = self.cause + f" They were held by {self.holder}." * bool(holder)
-            text += f" It was at {self.site}." * bool(place)
+            holder = f" They were held by {self.holder}." if self.holder else ""
+            place = f" It was at {self.site}." if self.site else ""
+            text = f"{self.cause}{holder}{place}"
         return self._shorten(text.strip())
 
     @property

@@ -12,7 +12,7 @@ from stepwell._os.sizes import show_size
 def gain(case: Case, kind: str, things: str, rate: float | None = None, **more: Any) -> Finding:
     rate, trend, is_gpu = case.trend.rate if rate is None else rate, case.trend, case.gauge.startswith("gpu")
     amount = f"{show_size(trend.step)} every {show_time(trend.pause)}" if trend.steps > 1 else f"{show_size(rate)}/s"
-    what = f"gains {amount} {'on the GPU ' * is_gpu}{things}"
+    what = f"gains {amount} {'on the GPU ' if is_gpu else ''}{things}"
     more.setdefault("remedy", ADVICE.get(kind, ""))
     resource = "gpu_memory" if is_gpu else "memory"
     return Finding(resource, case.process.pid, str(case.process), kind, what, rate=rate, **more)

@@ -32,7 +32,7 @@ def diagnose(case: Case) -> Finding | None:
 def describe(resource: str, targets: Facts) -> tuple[str, str, str]:
     """The commonest kind, its description, and the key of its advice."""
     kind, pattern = targets.get("kind", "unknown"), targets.get("pattern")
-    things = _THINGS.get(kind, f"{kind}s") + f" ({pattern})" * bool(pattern)
+    things = _THINGS.get(kind, f"{kind}s") + (f" ({pattern})" if pattern else "")
     if kind == "file" and targets["is_mapped"]:
         return kind, things, "mapped_file"
     is_specific = kind in ("file", "pipe", "socket", "tensor")
@@ -46,14 +46,14 @@ def _from_outside(case: Case) -> Finding | None:
     elif resource == "processes":
         name = case.survey.get("children")
         kind = remedy = "zombie" if name == "zombie" else "process"
-        what = f"gains {show_rate(rate, 'child processes')}" + f" ({name})" * bool(name)
+        what = f"gains {show_rate(rate, 'child processes')}" + (f" ({name})" if name else "")
     else:
         kind, things, remedy = describe(resource, case.survey)
         # The allocators map and unmap as they please, and neighbouring mappings merge.
         least = _ANONYMOUS_MAPPINGS if kind == "anonymous" else _NAMED_MAPPINGS
         if resource == "mappings" and case.survey.get("added", 0) < least:
             return None
-        what = f"gains {show_rate(rate, resource)}" + f" for {things}" * (kind != "unknown")
+        what = f"gains {show_rate(rate, resource)}" + ("" if kind == "unknown" else f" for {things}")
     return Finding(resource, case.process.pid, str(case.process), kind, what, rate=rate, remedy=ADVICE[remedy])
 
 

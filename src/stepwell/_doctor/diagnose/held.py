@@ -22,7 +22,7 @@ def recompiled(evidence: Evidence) -> Finding | None:
         return None
     finding = gain(evidence.case, "recompilation", "of code that JAX compiles again and again", site=compiles["site"])
     name = compiles["function"].removeprefix("jit(").removesuffix(")")
-    finding.holder, finding.strength = "JAX's cache" + f" for {name}" * bool(name), Strength.HOLDER
+    finding.holder, finding.strength = f"JAX's cache for {name}" if name else "JAX's cache", Strength.HOLDER
     return finding
 
 
@@ -74,7 +74,7 @@ def kept_by(evidence: Evidence, holder: Facts, rate: float | None = None) -> Fin
     pattern, case = patterns.of(holder), evidence.case
     kind = "autograd" if "graph" in holder["marks"] else "python"
     finding = gain(case, kind, f"of {pattern.things}", rate, holder=holder["name"])
-    lines = [holder["made"]] * pattern.is_set_up + [site_of(holder), made_at(evidence)]
+    lines = [holder["made"] if pattern.is_set_up else None, site_of(holder), made_at(evidence)]
     finding.site = next(filter(None, lines), None) or evidence.allocating_line().get("site") or holder["made"]
     finding.strength = Strength.HOLDER if holder["sites"] else Strength.LIBRARY_LINE
     finding.remedy = " ".join([*_particulars(holder, finding.site), pattern.cure])
@@ -114,13 +114,14 @@ def _graph(holders: list[Facts]) -> Facts | None:
 def _particulars(holder: Facts, site: str | None) -> list[str]:
     said = []
     if holder["name"] and holder["unit"] in ("items", "objects"):
-        kind = f" ({holder['items']})" * bool(holder["items"])
+        kind = f" ({holder['items']})" if holder["items"] else ""
         count = counted(holder["count"], holder["unit"].removesuffix("s"))
         said.append(f"`{holder['path']}` held {count}{kind} when it was examined.")
     if holder["made"] not in (None, site):
         said.append(f"It belongs to what is made at {holder['made']}.")
     if others := [each for each in holder["sites"] if each != site]:
-        said.append(f"It is {'also ' * (site in holder['sites'])}added to at {' and '.join(others)}.")
+        also = "also " if site in holder["sites"] else ""
+        said.append(f"It is {also}added to at {' and '.join(others)}.")
     elif holder.get("caller"):
         said.append(f"The line is reached from {holder['caller']}.")
     return said

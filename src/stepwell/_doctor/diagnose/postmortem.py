@@ -71,7 +71,8 @@ class _Postmortem:
         finding = self._blame(culprit, "descriptors", "descriptor", cause, limit=limit, verdict="leak")
         if not finding.what or finding.kind == "unknown":
             finding.kind, things, remedy = handles.describe("descriptors", words.get("targets", {}))
-            finding.cause += f" Most were for {things}." * (finding.kind != "unknown")
+            if finding.kind != "unknown":
+                finding.cause += f" Most were for {things}."
             finding.remedy = ADVICE[remedy]
         if not finding.what:
             finding.rate = limit.used / max((culprit.died or self._record.now) - culprit.born, 0.1)
@@ -112,7 +113,7 @@ class _Postmortem:
         culprit = self._fastest("gpu_memory") or max(self.recent, key=lambda each: each.last.gpu)
         culprit = culprit if culprit.last.gpu else death.victim
         gpu, held = forecast.gpu_of(culprit, self._record), culprit.series["gpu"][-3:].max(initial=0)
-        cause = f"{death}." + f" {culprit} held {show_size(held)} on the GPU." * bool(held)
+        cause = f"{death}. {culprit} held {show_size(held)} on the GPU." if held else f"{death}."
         return self._blame(culprit, "gpu_memory", "out_of_memory", cause, limit=gpu and gpu[0])
 
     def _is_shm_full(self, victim: Process) -> bool:
@@ -130,10 +131,10 @@ class _Postmortem:
         if limit and "on memory" not in death.error:
             cause = f"{death}: it had reached its {limit.name}, {show_size(limit.total)}."
             return self._blame(victim, "memory", "out_of_memory", cause, limit=limit)
-        return self._shared_memory_limit(victim, str(death))
+        return self._out_of_ram(victim, str(death))
 
-    def _shared_memory_limit(self, victim: Process, death: str) -> Finding:
-        """Whoever asks last, or is the killer's choice, dies of what another has taken."""
+    def _out_of_ram(self, victim: Process, death: str) -> Finding:
+        """All processes share this limit, so the one that died may not be the one that took the memory."""
         culprit = self._fastest("memory") or max(self.recent, key=lambda each: each.memory)
         limit = tightest(self._record.memory)
         cause = f"{death}, holding {show_size(victim.memory)}"
@@ -154,9 +155,9 @@ class _Postmortem:
             is_near = any(own[gauge].used > 0.9 * own[gauge].total for gauge in own.keys() - {"descriptors"})
             return self._memory(Death(victim, number.name)) if is_near else None
         if self._end["oom_kills"]:
-            return self._shared_memory_limit(victim, f"The kernel ran out of memory and killed {victim}")
+            return self._out_of_ram(victim, f"The kernel ran out of memory and killed {victim}")
         if any(limit.used > 0.95 * limit.total for limit in self._record.memory):
-            return self._shared_memory_limit(victim, f"{victim} was killed, most likely for want of memory")
+            return self._out_of_ram(victim, f"{victim} was killed, most likely for want of memory")
         return self._ended(victim) if victim is self._record.driver else None
 
     def _lost_peer(self) -> Finding | None:
@@ -172,8 +173,9 @@ class _Postmortem:
             how = f"died of {errors[-1]['kinds'][0]} at {last_site(process)}"
         else:
             how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with {code}"
-        cause = f"{process} {how}" + f", holding {show_size(process.memory)}" * bool(process.memory) + "."
-        cause += " The kernel counted no kill for memory." * (code == -signal.SIGKILL)
+        cause = f"{process} {how}, holding {show_size(process.memory)}." if process.memory else f"{process} {how}."
+        if code == -signal.SIGKILL:
+            cause += " The kernel counted no kill for memory."
         kind = "killed" if code in (-signal.SIGKILL, -signal.SIGTERM) else "crashed"
         return self._blame(process, "processes", kind, cause, curve=None)
 

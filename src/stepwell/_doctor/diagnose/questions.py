@@ -56,8 +56,9 @@ def _question(process: Process, own: Explained, piles: list[Finding | None] | No
     tries = min(0 if is_named[topic] else process.talk.rounds.get(topic, 0) for topic in due)
     sizes = [case for case in cases if TOPICS[case.gauge] in ("memory", "gpu")]
     is_waiting = bool(cases) and all(case.trend.steps for case in cases) and len(sizes) == len(cases)
+    is_patient = due != ["files"] and _is_overdue(process, own, now)
     return Question(
-        [*due, *["patiently"] * (due != ["files"] and _is_overdue(process, own, now))],
+        [*due, "patiently"] if is_patient else due,
         seconds=float(min(1 + tries, 4)),
         rate=max((case.trend.rate for case in sizes), default=0.0),
         pause=max((case.trend.pause for case in cases), default=0.0),
@@ -69,6 +70,7 @@ def _is_due(process: Process, topic: str, is_named: bool, now: float) -> bool:
     rounds, answered = process.talk.rounds.get(topic, 0), process.talk.answered.get(topic, -1e9)
     if answered == process.loaded:
         return now >= answered + LOAD_CHECK
+    # The rest triples with each round. It starts at 90 seconds once the line is named, and at none before that.
     rest = 30 * 3.0 ** min(rounds, 5) if is_named and rounds else 3.0 ** min(rounds + 1, 8) - 3
     return now >= answered + rest
 

@@ -47,7 +47,7 @@ class Report:
         for finding in self.findings:
             alike.setdefault((finding.resource, finding.kind, finding.site or finding.pid), []).append(finding)
         return [
-            (first, f"The same goes for {', '.join(other.who for other in others)}." * bool(others))
+            (first, f"The same goes for {', '.join(other.who for other in others)}." if others else "")
             for first, *others in alike.values()
         ]
 
@@ -55,8 +55,8 @@ class Report:
     def remarks(self) -> list[str]:
         """What follows the findings."""
         doubts = [f"{doubt}, and it is too early to tell whether that will go on." for doubt in self.doubts.values()]
-        more = [f"The same goes for {counted(len(doubts) - 3, 'other process')}."] * (len(doubts) > 3)
-        return [line for line in (*doubts[:3], *more, self._cleared(), self.slurm_outlook, *self.notes) if line]
+        more = f"The same goes for {counted(len(doubts) - 3, 'other process')}." if len(doubts) > 3 else ""
+        return [line for line in (*doubts[:3], more, self._cleared(), self.slurm_outlook, *self.notes) if line]
 
     @property
     def slurm_outlook(self) -> str:
@@ -81,20 +81,24 @@ class Report:
     def as_text(self) -> str:
         lines = [f"{self.headline}, after {show_time(self.seconds)}."]
         for first, others in self.distinct_findings:
-            lines += [f"- {first.summary}"]
-            lines += [f"  {first.advice}"] if f"  {first.advice}" not in lines else []
-            lines += [f"  {others}"] * bool(others)
+            lines.append(f"- {first.summary}")
+            if (advice := f"  {first.advice}") not in lines:
+                lines.append(advice)
+            if others:
+                lines.append(f"  {others}")
         return "\n".join([*lines, *self.remarks])
 
     def with_earlier(self, earlier: "Report | None") -> "Report":
         """After a restart. The last run may have been too short to show what made the others restart."""
-        is_shown = any(finding.verdict == "leak" and finding.site for finding in self.findings)
-        if earlier and earlier.verdict == "leak" and not is_shown:
+        if earlier is None or earlier.verdict != "leak":
+            return self
+        if not any(finding.verdict == "leak" and finding.site for finding in self.findings):
             self.findings = [each for each in self.findings if each.cause] + earlier.findings
             self.processes, self.doubts = earlier.processes, {}
-        for finding in self.findings if earlier and earlier.verdict == "leak" else ():
-            # It has been seen to run the job into a limit.
-            finding.doubt = "" if finding.verdict == "leak" else finding.doubt
+        for finding in self.findings:
+            if finding.verdict == "leak":
+                # It has been seen to run the job into a limit.
+                finding.doubt = ""
         return self
 
     @property

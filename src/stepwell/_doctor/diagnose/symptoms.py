@@ -30,7 +30,7 @@ def showing(symptom: str, processes: list[Process]) -> list[Death]:
         for error in process.last_words.get("errors", []):
             if match := re.search(_PATTERNS[symptom], f"{' '.join(error['kinds'])}: {error['text']}"):
                 line = next((line.strip() for line in error["text"].splitlines() if match[0] in line), "")
-                deaths.append(Death(process, error["kinds"][0] + f" ({line[:120]})" * bool(line)))
+                deaths.append(Death(process, error["kinds"][0] + (f" ({line[:120]})" if line else "")))
                 break
     return deaths
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 
 from stepwell._doctor.observe import proc
-from stepwell._doctor.observe.patterns import commonest, is_library, pattern
+from stepwell._doctor.observe.patterns import commonest, is_library, kind_of, pattern
 from stepwell._doctor.record.process import Facts
 
 # The share of the growth that reserved memory must account for.
@@ -65,4 +65,4 @@ class Pages:
 def _gauge_of(mapping: proc.Mapping) -> str:
     if not mapping.path.startswith("/"):
         return "anon"
-    return "shmem" if mapping.path.startswith(("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV")) else "file"
+    return "file" if kind_of(mapping.path) == "file" else "shmem"

@@ -20,7 +20,8 @@ def replay(path: Path, until: float = math.inf) -> Report:
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
             raise UsageError(f"--replay: {str(path)!r} holds events that no doctor wrote: {error!r}.") from None
         earlier = report
-    report.notes += [f"Restarts: {record.restarts}."] * bool(record.restarts)
+    if record.restarts:
+        report.notes.append(f"Restarts: {record.restarts}.")
     if record.end is None:
         report.notes.append("The log ends while the job was running: it still runs, or it died along with the doctor.")
     if jobs > 1:

@@ -83,7 +83,7 @@ class Policy:
         self._progress: float | None = None
 
     def refusal(self, request: Request, seconds: float) -> str | None:
-        """Why a job that ran that long is not to be started again. None counts as a restart."""
+        """Why a job that ran that long is not to be started again. If there is no reason, it counts the restart."""
         if request.progress is not None:
             is_stalled = self._progress is not None and request.progress <= self._progress
             self._progress = max(request.progress, self._progress or request.progress)

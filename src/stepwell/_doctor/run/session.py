@@ -49,8 +49,10 @@ def run(
             say(f"restart {policy.restarts} of the job{reason}.")
     if request:
         report.exit_code = report.exit_code or restarts.EXIT_CODE
-    report.notes += [f"Restarts: {policy.restarts}."] * bool(policy.restarts)
-    report.notes += [f"The job was not started again: {refusal}."] * bool(refusal)
+    if policy.restarts:
+        report.notes.append(f"Restarts: {policy.restarts}.")
+    if refusal:
+        report.notes.append(f"The job was not started again: {refusal}.")
     return report.with_earlier(earlier)
 
 
@@ -68,7 +70,8 @@ def attach(pid: int, show: Show, log: Log | None = None) -> Report:
         time.sleep(0.1)
     report = watcher.finish(None)
     report.exit_code = 0
-    report.notes += ["It is another user's process: its files and mappings can't be seen."] * is_hidden
+    if is_hidden:
+        report.notes.append("It is another user's process: its files and mappings can't be seen.")
     return report
 
 

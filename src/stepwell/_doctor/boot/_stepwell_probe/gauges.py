@@ -91,7 +91,9 @@ BY_TOPIC: dict[str, dict[str, Gauge]] = {
     "copying": {"faults": faults},
     "descriptors": {"descriptors": descriptors},
     "mappings": {"size": size},
+    # `num_threads` is counted from the end, since the process's name before it may hold spaces.
     "threads": {"threads": lambda: _number(b"/proc/self/stat", -33)},
     "processes": {"processes": lambda: len(_words(b"/proc/thread-self/children", 4096))},
+    # `wchar`, the bytes that this thread has written.
     "disk": {"disk": lambda: _number(b"/proc/thread-self/io", 3)},
 }

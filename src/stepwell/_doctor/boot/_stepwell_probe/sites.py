@@ -97,7 +97,8 @@ def best(lines: Iterable[Line]) -> str | None:
     lines = list(lines)
     if not lines or any(origin(filename) == PROBE for filename, _ in lines):
         return None
-    return show(min(lines, key=lambda line: origin(line[0]) + 1.5 * line[0].startswith("<")))
+    # Code without a file, such as "<string>", ranks after a library's line even if it is the user's.
+    return show(min(lines, key=lambda line: origin(line[0]) + (1.5 if line[0].startswith("<") else 0)))
 
 
 def of_frame(frame: FrameType | None) -> str | None:

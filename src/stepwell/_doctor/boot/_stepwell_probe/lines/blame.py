@@ -28,6 +28,7 @@ class Tally:
         if before == after:
             self.idle += 1
         else:
+            # A line that has changed something once never counts as idle again.
             self.idle = -(1 << 60)
             self.net = [net + new - old for net, old, new in zip(self.net, before, after, strict=True)]
         self.last, self.span = (before, after), start - self.began

@@ -17,6 +17,7 @@ _RARE_SECONDS, _BACK_TO_USUAL = 3.0, 0.05
 
 class Following:
     def __init__(self, chosen: dict[str, gauges.Gauge], adders: Adders) -> None:
+        # It is timed twice, since one slow reading may be chance.
         if "heap" in chosen and _is_slow(gauges.heap) and _is_slow(gauges.heap):
             chosen = {name: gauge for name, gauge in chosen.items() if name != "heap"}
         self._meter = meter.Meter(chosen, adders)
