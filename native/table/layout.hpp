@@ -39,6 +39,7 @@ constexpr size_t CHECKSUM = 0, LINK = 4, MARK = 8, FLAGS = 9, BACK = 10, T = 14,
 constexpr u8 OPENS = 1, FINISHES = 2, BREAKS = 4, CARRIES = 8;
 constexpr u8 ENDED = 0xA5;      // the mark that `end_episode` leaves
 constexpr u32 OPEN = 1u << 31;  // in a link: no successor yet, and the rest is the writer's number
+constexpr u32 MAX_LINK = OPEN - 1;
 }  // namespace row
 
 // Bytes on the blob tape. A row keeps the low 48 bits of the address, which the tape's start completes.

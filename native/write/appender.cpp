@@ -35,7 +35,7 @@ void Appender::ensure_room(size_t step, Stream& stream, AppendCallbacks& callbac
     for (const Channel& channel : layout.ragged)
         for (const int field : {channel.field, channel.successor})
             if (field >= 0) worst += piece(field, step).size;
-    const u64 episodes = counters_.episodes + (!stream.place.open || was_deleted(stream.place));
+    const u64 episodes = counters_.episodes + (!stream.place.open || must_cut(stream.place));
     while (next_ >= view_.map->room || counters_.blob + worst > view_.tape(BLOBS).end() ||
            episodes * EPISODE_SIZE > view_.tape(EPISODES).end()) {
         if (!callbacks.make_room(next_, steps_->count - step, counters_.blob, counters_.blob + worst, episodes))

@@ -73,7 +73,11 @@ private:
     StreamKey key(size_t step) const;
     void resolve_streams();
     void ensure_room(size_t step, Stream& stream, AppendCallbacks& callbacks);
-    bool was_deleted(const Stream::Place& place) const { return place.open && view_.is_deleted(place.episode); }
+    // Whether the stream's next step can't follow its last: that is too far back for a link, or its episode is deleted.
+    bool must_cut(const Stream::Place& place) const {
+        return place.last >= 0 &&
+               (next_ - place.last > row::MAX_LINK || (place.open && view_.is_deleted(place.episode)));
+    }
     void prefetch(size_t step) const;
     void add(size_t step, Stream& stream, bool lasts);
     bool put_small_pairs(size_t step, Stream& stream, u8* row);

@@ -7,8 +7,6 @@
 namespace stepwell {
 namespace {
 
-constexpr u64 MAX_LINK = row::OPEN - 1;
-
 u8* copy_strided(u8* to, const u8* from, const Field& field, const ssize_t* strides, size_t axis) {
     if (axis == field.shape.size()) return std::copy_n(from, field.item, to);
     for (i64 i = 0; i < field.shape[axis]; ++i)
@@ -191,7 +189,7 @@ void Appender::put_locator(const u8* row) {
 void Appender::add(size_t step, Stream& stream, bool lasts) {
     const Layout& layout = view_.layout();
     Stream::Place& place = stream.place;
-    if (place.last >= 0 && (next_ - place.last > MAX_LINK || was_deleted(place))) {
+    if (must_cut(place)) {
         link(place.last, 0);
         place.last = -1;
         place.open = false;

@@ -7,6 +7,7 @@ import pytest
 from support.steps import numbered
 
 import stepwell
+from stepwell._engine.layout import EPISODE_SIZE, Tape
 
 
 def test_a_cut_ends_an_episode_without_finishing_it(store):
@@ -52,3 +53,24 @@ def test_a_table_warns_once_of_windows_that_run_across_an_unannounced_reset(stor
         for _ in range(3):
             table.sample_sequences(100, 3)
     assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def skip_to(store, next_id):
+    """Leaves the store's first table as if steps up to that id had been added and evicted, in no new episode."""
+    engine = store._handle._engine
+    with engine.changing:
+        table = engine.table(0)
+        rows_end = next_id * table.layout.width
+        engine.journal.commit(["set", 0, {"first": next_id}], ["keep", 0, Tape.ROWS, rows_end, rows_end])
+        engine.session.restore(0, table.head()._replace(next=next_id))
+
+
+def test_a_stream_that_pauses_for_billions_of_steps_begins_a_new_episode(store):
+    table = store.table("replay", capacity=100)
+    table.add({"terminated": False}, stream="paused")
+    # These fill the first extent of the episodes' tape, so that the next episode needs more room.
+    table.extend({"terminated": np.ones(31, bool)})
+    assert store._handle._engine.table(0).entry.tape(Tape.EPISODES).end == 32 * EPISODE_SIZE
+    skip_to(store, 2**31)
+    batch = table.get([table.add({"terminated": False}, stream="paused")])
+    assert (batch.ids.tolist(), batch.episode.tolist(), batch.t.tolist()) == ([2**31], [32], [0])
