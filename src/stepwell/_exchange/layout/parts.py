@@ -24,6 +24,9 @@ class Place(NamedTuple):
 
     first_t: int
     end: int
+    # Ids in the table that was exported: of its first step, and of the step that follows its last one in the stream.
+    first_id: int | None = None
+    next_id: int | None = None
 
 
 @dataclasses.dataclass

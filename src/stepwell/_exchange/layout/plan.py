@@ -89,10 +89,16 @@ def _plan_of_envs(part: Part, entries: list[Entry], flag: Entry, request: Reques
     steps, count = flag.column.shape[:2]
     request.account.note("Its arrays are shaped [T, envs, ...], and each env has episodes of its own.")
     request.require_room(steps * count)
-    kept, rows = [entry for entry in entries if not entry.is_skipped], np.arange(steps * count)
-    misfits = [entry for entry in kept if entry.column.shape[:2] != (steps, count)]
+    rows, takes, misfits = np.arange(steps * count), [], []
+    for entry in (entry for entry in entries if not entry.is_skipped):
+        if entry.column.shape[:2] == (steps, count):
+            takes.append(Take(entry.key, entry.name, Merged(entry.column), rows))
+        elif entry.column.shape[:2] == (steps + 1, count) and not entry.is_outcome:
+            _doubt_last_successors(entry, request)
+            takes += _pair(entry, Merged(entry.column), rows, request, rows_apart=count)
+        else:
+            misfits.append(entry)
     _refuse(misfits, flag, f"{steps:,} steps of {count:,} envs")
-    takes = [Take(entry.key, entry.name, Merged(entry.column), rows) for entry in kept]
     return Plan(part, envs.runs_of(flag, request), takes)
 
 
@@ -130,21 +136,25 @@ def _takes_of(entry: Entry, plan: Plan, rows: int, request: Request) -> list[Tak
     if column.rows == rows + len(starts):
         return _pair(entry, column, starts + np.arange(len(starts)), request)
     if column.rows == rows + 1:
-        request.account.doubt(
-            f"{entry.key!r} has one more row than there are steps, and not one more for each episode. So at an "
-            f"episode's end, `next_{entry.name}` is the next episode's first."
-        )
+        _doubt_last_successors(entry, request)
         return _pair(entry, column, starts, request)
     return []
 
 
-def _pair(entry: Entry, column: Column, first_rows: Array, request: Request) -> list[Take]:
-    """Of an array with one more row than the episode has steps."""
+def _doubt_last_successors(entry: Entry, request: Request) -> None:
+    request.account.doubt(
+        f"{entry.key!r} has one more row than there are steps, and not one more for each episode. So at an "
+        f"episode's end, `next_{entry.name}` is the next episode's first."
+    )
+
+
+def _pair(entry: Entry, column: Column, first_rows: Array, request: Request, rows_apart: int = 1) -> list[Take]:
+    """Of an array with one more row than the episode has steps. A value's successor lies `rows_apart` rows on."""
     takes = [Take(entry.key, entry.name, column, first_rows)]
     later = f"next_{entry.name}"
     if not request.naming.skips(later, later):
         request.account.note(f"{entry.key!r} has one more row than steps, and gives {entry.name!r} and {later!r}.")
-        takes.append(Take(f"{entry.key}[1:]", later, column, first_rows + 1))
+        takes.append(Take(f"{entry.key}[1:]", later, column, first_rows + rows_apart))
     return takes
 
 

@@ -1,5 +1,6 @@
 """Reads the steps that a plan describes, a piece at a time."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,8 @@ class PlanReader:
     def __init__(self, account: Account, at_once: int) -> None:
         self._account, self._at_once = account, at_once
         self._stream = self._next_t = 0
+        self._noted_count = itertools.count(1)
+        self._waiting: dict[int, int] = {}  # the streams of an export of ours that go on, by their `next_id`
 
     def read(self, plan: Plan) -> Iterator[Piece]:
         runs, takes_of = plan.runs, dict[Column, list[Take]]()
@@ -47,12 +50,21 @@ class PlanReader:
         runs, first_t = plan.runs, plan.part.place.first_t if plan.part.place else 0
         if runs.streams is not None:
             return np.asarray(-1 - runs.streams)
+        if (place := plan.part.place) and place.first_id is not None:
+            return np.array([self._noted_stream(place.first_id, place.next_id)])
         # Only a new stream can begin in mid-episode, and a filtered data set may lack an episode's other part.
         self._stream += first_t != self._next_t
         streams = np.full(len(runs.lengths), self._stream)
         self._stream += bool(runs.ends[-1] & ENDS_STREAM)
         self._next_t = 0 if runs.ends[-1] else first_t + int(runs.lengths[-1])
         return streams
+
+    def _noted_stream(self, first_id: int, next_id: int | None) -> int:
+        # These numbers are negative, so that no episode without notes joins them.
+        stream = self._waiting.pop(first_id, None) or -next(self._noted_count)
+        if next_id is not None:
+            self._waiting[next_id] = stream
+        return stream
 
 
 def _read(cursor: Cursor, rows_of: dict[str, Array]) -> dict[str, Block]:

@@ -10,7 +10,7 @@ import numpy as np
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, table_of
+from stepwell._api.view import StepsOfTable, fixed_steps, table_of
 from stepwell._errors import FieldError, NotEnoughData
 from stepwell._exchange import exporting, notes, npz_keys
 from stepwell._exchange.arrays.hdf5 import keep_cache_small
@@ -39,7 +39,7 @@ class _Export:
     def __init__(self, source: StepsOfTable, file: h5py.File) -> None:
         self._source, self._table, self._file = source, table_of(source), file
         self._where, self._at_once = handle_of(source).where, exporting.steps_at_once(source)
-        self._fields = dict(source.fields)
+        self._fields, self._steps = dict(source.fields), fixed_steps(source, may_be_empty=True)
         self._keys = _keys_of(self._fields, self._where)
         if self._table.alpha is not None:
             self._fields[notes.PRIORITY], self._keys[notes.PRIORITY] = Field((), np.float64), notes.PRIORITY
@@ -66,16 +66,19 @@ class _Export:
 
     def _write_episode(self, group: h5py.Group, episode: Episode) -> None:
         datasets = {name: _create(group, self._keys[name], field, len(episode)) for name, field in self._fields.items()}
-        done = first_t = 0
+        done = first_id = last_id = first_t = 0
         for piece in episodes.pieces(episode, None, self._at_once):
             for name, dataset in datasets.items():
                 values = self._table.priorities(piece.ids) if name == notes.PRIORITY else piece[name]
                 self._fill(dataset, done, values, name)
-            first_t, done = int(piece.t[0]) - done, done + len(piece.ids)
+            if not done:
+                first_id, first_t = int(piece.ids[0]), int(piece.t[0])
+            last_id, done = int(piece.ids[-1]), done + len(piece.ids)
         if self._derives_dones:
             group["dones"] = datasets["terminated"]
         labels, end = episode.labels, "finished" if episode.finished else "cut"
-        group.attrs.update({"num_samples": done, notes.NOTES: json.dumps({"t": first_t, "end": end, "labels": labels})})
+        its_notes = notes.for_episode(self._source, self._steps, (first_id, last_id), first_t, end, labels)
+        group.attrs.update({"num_samples": done, notes.NOTES: its_notes})
         for name in _masks_of(labels):
             self._masks.setdefault(name, []).append(group.name.rpartition("/")[2])
 

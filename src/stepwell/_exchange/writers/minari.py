@@ -21,11 +21,12 @@ from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, View, fixed_steps, table_of
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
 from stepwell._exchange import exporting, minari_ids
-from stepwell._exchange.notes import NOTES, PRIORITY, of_table
+from stepwell._exchange.notes import NOTES, PRIORITY, for_episode, of_table
 from stepwell._exchange.writers import minari_spaces
 from stepwell._exchange.writers.minari_spaces import PER_STEP, is_under
 from stepwell._os import atomic
 from stepwell._schema import bfloat16, names
+from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, is_ragged
 
 
@@ -65,7 +66,7 @@ class _Export:
         ]
         self._check()
         self._options = self._spaces(options.get("env")) | options
-        self._notes: dict[int, dict[str, str]] = {}  # of the episodes that Minari's own arrays don't describe
+        self._notes: list[str] = []  # for each of Minari's episodes
 
     def write(self, dataset_id: str) -> None:
         with warnings.catch_warnings():
@@ -73,7 +74,7 @@ class _Export:
             buffers: Any = self._buffers()
             dataset = minari.create_dataset_from_buffers(dataset_id, buffers, jpeg_encoding=False, **self._options)
         dataset.storage.update_metadata({NOTES: of_table(self._table)})
-        dataset.storage.update_episode_metadata(self._notes.values(), self._notes)
+        dataset.storage.update_episode_metadata({NOTES: its_notes} for its_notes in self._notes)
 
     def _paired(self, name: str) -> bool:
         """Whether there is a field next_NAME of the same shape and dtype."""
@@ -110,33 +111,31 @@ class _Export:
         return {"observation_space": env.observation_space, "action_space": env.action_space}
 
     def _buffers(self) -> Iterator[EpisodeBuffer]:
-        done, total, at_once, index = 0, len(self._steps), exporting.steps_at_once(self._table), itertools.count()
+        done, total, at_once = 0, len(self._steps), exporting.steps_at_once(self._table)
         for episode in exporting.episodes_of(self._source):
-            columns, first_t = self._read(episode, at_once)
+            columns, ids, first_t = self._read(episode, at_once)
             # Where `obs` isn't the previous `next_obs`, T + 1 observations can't hold both.
             edges = [0, *self._breaks(columns), len(episode)]
-            labels = {"labels": its_labels} if (its_labels := episode.labels) else {}
+            labels = episode.labels
             for start, stop in itertools.pairwise(edges):
-                part = {name: column[start:stop] for name, column in columns.items()}
-                flagged = bool(np.any(part["terminated"][-1]) or np.any(part["truncated"][-1]))
                 end = "joins" if stop < len(episode) else "finished" if episode.finished else "cut"
-                notes, number = {"t": first_t + start, "end": end, **labels}, next(index)
-                if notes != {"t": 0, "end": "finished" if flagged else "cut"}:
-                    self._notes[number] = {NOTES: json.dumps(notes)}
-                yield self._buffer(part)
+                outer_ids = int(ids[start]), int(ids[stop - 1])
+                self._notes.append(for_episode(self._source, self._steps, outer_ids, first_t + start, end, labels))
+                yield self._buffer({name: column[start:stop] for name, column in columns.items()})
             done += len(episode)
             self._progress(done / max(done, total))
 
-    def _read(self, episode: Episode, at_once: int) -> tuple[dict[str, Any], int]:
+    def _read(self, episode: Episode, at_once: int) -> tuple[dict[str, Any], Array, int]:
+        """Its columns, its ids, and its first step's `t`."""
         columns = {name: _blank(field, len(episode)) for name, field in self._fields.items()}
         if self._table.alpha is not None:
             columns[PRIORITY] = np.empty(len(episode))
-        first_t = 0
+        ids, first_t = np.empty(len(episode), np.int64), 0
         for start, piece in zip(itertools.count(0, at_once), episodes.pieces(episode, None, at_once)):
-            first_t = int(piece.t[0]) - start
+            ids[start : start + at_once], first_t = piece.ids, int(piece.t[0]) - start
             for name, column in columns.items():
                 column[start : start + at_once] = piece[name] if name != PRIORITY else self._table.priorities(piece.ids)
-        return columns, first_t
+        return columns, ids, first_t
 
     def _breaks(self, columns: dict[str, Any]) -> list[int]:
         """The steps at which a field X isn't the previous step's next_X."""
