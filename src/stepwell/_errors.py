@@ -91,6 +91,8 @@ class StoreFull(FileError):
         0
     """
 
+    _is_over_budget = False  # whether a tape couldn't grow within `disk`
+
     def __init__(self, message: str, code: int | None = errno.ENOSPC) -> None:
         super().__init__(message, code)
 
@@ -235,6 +237,8 @@ def from_native(kind: str, number: int, what: str, raw_location: bytes, table: s
             return damaged(path, f"in table {table!r}{f', at step {number}' if number >= 0 else ''}, {what}")
         case "damaged message":
             return Damaged(f"frames were damaged on their way between two processes: {what}.", errno.EIO)
+        case "missing" if number == -1:
+            return Missing(f"table {table!r} has no step -1, which marks padding. Leave it out, as in `ids[ids >= 0]`.")
         case "missing":
             return Missing(f"table {table!r} has no step {number}: it was evicted or never added. See `table.ids`.")
         case "deleted":

@@ -175,6 +175,25 @@ def test_the_data_set_gives_plain_items_under_a_data_loader(store, options):
     assert Dataset(view, transform=lambda item: int(item["take"]))[3] == 1
 
 
+def test_a_chunk_of_actions_is_no_frame_to_stats(store):
+    values = np.random.default_rng(0).random((20, 50, 32))
+    (table := store.table("demos")).extend({"action": values, "depth": values})
+    found = table.stats()
+    assert np.allclose(found["action"].std, values.std(axis=0)) and np.isclose(found["depth"].std, values.std())
+
+
+def test_usual_mistakes_with_ids_and_offsets_are_named(store):
+    (table := store.table("demos")).add_episode({"x": [0, 1]})
+    with pytest.raises(KeyError, match="marks padding"):
+        table.get(table.shift([0, -1], 1))
+    with pytest.raises(ValueError, match=r"got a batch.*`batch\.ids`"):
+        table.shift(table.sample(2), 1)
+    with pytest.raises(ValueError, match="whole numbers of steps"):
+        table.sample(2, offsets={"x": [-0.1, 0]})
+    with pytest.raises(ValueError, match="weights apart"):
+        stepwell.Mixture({table: 1})
+
+
 def test_stats_of_infinities_are_numpys_however_many_pieces_are_read():
     values = np.zeros((500, 3))
     values[0], values[-1] = [-np.inf, 0, np.inf], [0, np.inf, -np.inf]

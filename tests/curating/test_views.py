@@ -1,6 +1,8 @@
 """Draws from views, and copies of tables."""
 
 import pickle
+import re
+import warnings
 
 import numpy as np
 import pytest
@@ -135,6 +137,28 @@ def test_an_error_that_wants_a_new_table_names_the_way_to_one(store):
     for call in lambda: store.table("demos", alpha=1), lambda: table.extend(take(0) | {"obs": np.zeros((5, 3))}):
         with pytest.raises(stepwell.StepwellError, match="copy_table"):
             call()
+
+
+def test_a_copy_that_does_not_fit_names_a_disk_budget_that_will_do(path):
+    frames = np.random.default_rng(0).integers(0, 256, (30, 20, 32, 32, 3), np.uint8)
+    with stepwell.open(path, disk="3MB") as store:
+        for episode in frames:
+            store.table("demos").add_episode({"obs": episode})
+        with pytest.raises(stepwell.StoreFull, match="A copy evicts nothing") as caught:
+            store.copy_table(store.tables["demos"], "copy")
+    disk = int(re.search(r"disk=([\d,]+),", str(caught.value))[1].replace(",", ""))
+    with stepwell.open(path, disk=disk) as store:
+        assert len(store.copy_table(store.tables["demos"], "copy")) == 600 and disk < 3 * frames.nbytes
+
+
+def test_a_transform_that_changes_obs_but_not_next_obs_is_warned_of(store):
+    (table := store.table("demos")).add_episode({"obs": [1.0, np.nan, 3.0], "next_obs": [np.nan, 3.0, 4.0]})
+    with pytest.warns(UserWarning, match="changes 'obs' but not 'next_obs'"):
+        store.copy_table(table, "half", transform=lambda batch: {**batch, "obs": batch["obs"] / 2})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        store.copy_table(table, "both", transform=lambda batch: {name: values / 2 for name, values in batch.items()})
+        store.copy_table(table, "neither", transform=lambda batch: {**batch, "reward": batch["obs"]})
 
 
 def test_a_flag_that_a_copy_sets_inside_an_episode_ends_it_there(store):

@@ -103,6 +103,7 @@ def test_a_long_run_logs_ever_fewer_readings_but_every_other_event(tmp_path):
         (["--replay", "newer.log"], "has version 99"),
         (["--replay", "a_list.log", "--", "true"], "expected either"),
         (["--replay", "a_list.log", "--json", "a_list.log"], "would overwrite the log"),
+        (["--replay", "a_list.log", "--json", "report", "--html", "report"], "its own file"),
         (["--replay", "a_list.log", "--log", "other.log"], "only one of them"),
         (["--log", "notes.txt", "--", "touch", "ran"], "isn't a doctor's log"),
         (["--log", ".", "--", "touch", "ran"], "--log: can't write"),

@@ -56,6 +56,8 @@ class Mixture(Readable):
         self, tables: Iterable[Table | View] | Mapping[Any, Table | View], weights: Any = None, *, exact: bool = False
     ):
         if isinstance(tables, Mapping):
+            if any(isinstance(key, StepsOfTable) for key in tables):
+                raise UsageError("a mixture takes its tables and their weights apart: Mixture([a, b], weights=[1, 2]).")
             if isinstance(weights, Mapping) and weights.keys() == tables.keys():
                 weights = [weights[name] for name in tables]
             tables = tables.values()

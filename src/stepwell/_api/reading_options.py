@@ -48,7 +48,10 @@ def _distances(name: str, value: Any) -> tuple[int, ...]:
             f"offsets of {name!r}: expected a list of 1 to {MAX_OFFSETS:,} whole numbers, got {value!r:.60}."
         )
     is_clean = type(value) in (list, tuple, range) and all(type(each) is int for each in value)
-    distances = tuple(value if is_clean else np.ravel(arguments.ids(value, name, what="offsets")).tolist())
+    try:
+        distances = tuple(value if is_clean else np.ravel(arguments.ids(value, name)).tolist())
+    except UsageError:
+        raise UsageError(f"offsets of {name!r}: expected whole numbers of steps, got {value!r:.60}.") from None
     if len(distances) != len(value) or max(map(abs, distances)) >= MAX_WINDOW:
         raise UsageError(
             f"offsets of {name!r}: expected a flat list of distances below {MAX_WINDOW:,}, got {value!r:.60}."

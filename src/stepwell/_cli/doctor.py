@@ -50,6 +50,8 @@ def doctor(
     files = [path.expanduser().resolve() for path in (json_file, html_file) if path]
     if (log_path := log_file or replay_file) and log_path.expanduser().resolve() in files:
         raise UsageError(f"doctor: a report would overwrite the log {str(log_path)!r}. Give it another name.")
+    if len(files) == 2 and files[0] == files[1] and json_file and not json_file.is_relative_to("/dev"):
+        raise UsageError(f"doctor: --json and --html both name {str(json_file)!r}. Give each its own file.")
     outputs = [_Output(json_file, "--json", _as_json, 1)] if json_file else []
     outputs += [_Output(html_file, "--html", render, 30)] if html_file else []
 

@@ -53,6 +53,8 @@ def _scalar(value: Any) -> Any:
 
 def ids(value: Any, where: str, what: str = "ids") -> Array:
     """Contiguous int64, of any shape."""
+    if isinstance(value, dict) and hasattr(value, "ids"):
+        raise UsageError(f"{where}: expected {what}, got a batch. Pass one of its attributes, such as `batch.ids`.")
     try:
         array = to_array(np.arange(value.start, value.stop, value.step) if isinstance(value, range) else value)
         if array.dtype == bool:

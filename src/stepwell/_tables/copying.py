@@ -230,6 +230,13 @@ def read_piece(source: TableHandle, reader: PlaceReader, ids: Array) -> Piece | 
         return Piece(ids, read_fields(source, ids), places, priorities, labels)
 
 
+def next_in_stream(source: TableHandle, id: int) -> int | None:
+    """The id of the step that follows in the stream, in the same episode or in the next."""
+    with source.store.locked:
+        distance = int(source._open().headers_of(np.array([id]))[0, LINK])
+    return id + distance if distance > 0 else None
+
+
 def read_fields(source: TableHandle, ids: Array) -> dict[str, Any]:
     return names.flatten(source.get(ids, length=None, fields=None), source.where)
 

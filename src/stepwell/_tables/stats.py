@@ -1,6 +1,7 @@
 """The spread of each numeric field, from one pass over the steps."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,13 +41,14 @@ class FieldStats:
 def of_steps(handle: TableHandle, steps: FixedSteps, wanted: Wanted) -> dict[str, FieldStats]:
     fields = _numeric(handle, wanted)
     # The values that are kept are there three times over while they are sorted out.
-    budget, elements = handle.store.ram // 32, sum(math.prod(_kept_shape(field)) + 1 for field in fields.values())
+    budget = handle.store.ram // 32
+    elements = sum(math.prod(_kept_shape(name, field)) + 1 for name, field in fields.items())
     if (kept := min(_MOST_KEPT, budget // 8 // max(1, elements))) < _LEAST_KEPT:
         raise UsageError(
             f"{handle.where}: the statistics of {elements:,} elements need more `ram`. "
             f"Name fewer `fields`, or raise it to {show_size(elements * _LEAST_KEPT * 8 * 33)!r}."
         )
-    summaries = {name: _Summary(field, kept) for name, field in fields.items()}
+    summaries = {name: _Summary(name, field, kept) for name, field in fields.items()}
     # A byte becomes a float64.
     for ids in steps.pieces(max(1, usage.steps_at_once(handle) // 8)) if fields else ():
         batch = handle.get_readable(ids, None, tuple(fields))
@@ -66,21 +68,25 @@ def _numeric(handle: TableHandle, wanted: Wanted) -> dict[str, Field]:
     return numeric
 
 
-def _pooled_axes(field: Field) -> list[int]:
+def _pooled_axes(name: str, field: Field) -> list[int]:
     """The axes of a column whose values count together: the steps, and a frame's rows and columns."""
+    # A chunk of actions can be as large as a small frame.
+    if len(field.shape) == 2 and {"action", "actions"} & set(re.split(r"[/._]", name)):
+        return [0]
     return [0, *(picture_axes(field) or ())]
 
 
-def _kept_shape(field: Field) -> tuple[int, ...]:
+def _kept_shape(name: str, field: Field) -> tuple[int, ...]:
     shape: Any = field.shape[1:] if is_ragged(field) else field.shape
-    return tuple(np.delete(shape, _pooled_axes(field)[1:]).astype(int).tolist())
+    return tuple(np.delete(shape, _pooled_axes(name, field)[1:]).astype(int).tolist())
 
 
 class _Summary:
     """Moments by Chan's formula. For the quantiles it keeps the values whose random keys are the smallest."""
 
-    def __init__(self, field: Field, kept: int) -> None:
-        self._field, self._shape, self._most = field, _kept_shape(field), kept
+    def __init__(self, name: str, field: Field, kept: int) -> None:
+        self._field, self._shape, self._most = field, _kept_shape(name, field), kept
+        self._pooled = _pooled_axes(name, field)
         self._elements = elements = math.prod(self._shape)
         self.steps = self._count = 0
         self._mean, self._squares = np.zeros(elements), np.zeros(elements)
@@ -90,10 +96,10 @@ class _Summary:
 
     def add(self, column: Any) -> None:
         self.steps += len(column)
-        column, pooled = np.concatenate(column) if is_ragged(self._field) else column, _pooled_axes(self._field)
+        column = np.concatenate(column) if is_ragged(self._field) else column
         if not column.size:
             return
-        moved = np.moveaxis(column, pooled, range(-len(pooled), 0))
+        moved = np.moveaxis(column, self._pooled, range(-len(self._pooled), 0))
         with np.errstate(all="ignore"):
             values = np.array(moved, np.float64, order="C").reshape(self._elements, -1)
             self._keep_some(values)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stepwell._engine.layout import END_FLAGS, is_flag
 from stepwell._errors import FieldError, StoreFull, warn
+from stepwell._os.sizes import show_size
 from stepwell._read.batch import Batch, put
 from stepwell._read.subsets import FixedSteps
 from stepwell._schema import names, schema
@@ -37,19 +38,63 @@ def copy_table(
     with drafts.new_table(store, "unfinished copy ", new.name, new.capacity, declared, new.alpha) as draft:
         reader, writer = copying.PlaceReader(source, steps.span, steps.contains), copying.StepWriter(draft, draft.where)
         fields, new_ends = None if transform else declared, _NewEnds(source)
+        successors = _SuccessorCheck(source, draft.where)
         for ids in steps.pieces(usage.steps_at_once(source)):
             if (piece := copying.read_piece(source, reader, ids)) is None:
                 continue
             if transform:
                 fields, columns = _transformed(piece, transform, source.fields, new.declared, fields, draft.where)
+                successors.look_at(piece, dict(zip(fields, columns, strict=True)))
             else:
                 columns = schema.clean(piece.steps, declared, True, draft.where)
             draft.fix_fields(fields or declared)
             piece = new_ends.applied(piece, draft.fields, columns)
-            writer.add_columns(columns, piece.places, piece.priorities if new.alpha is not None else None, piece.labels)
+            try:
+                writer.add_columns(columns, piece.places, None if new.alpha is None else piece.priorities, piece.labels)
+            except StoreFull as error:
+                if not error._is_over_budget:
+                    raise
+                raise _over_budget(source, draft, min(len(steps), new.capacity or len(steps))) from None
         writer.cut_all()
         if len(range(*draft.span())) < min(writer.count, new.capacity or writer.count):
             raise StoreFull(f"{draft.where} doesn't fit: the disk budget evicted some of it meanwhile. Raise `disk`.")
+
+
+def _over_budget(source: TableHandle, draft: TableHandle, steps: int) -> StoreFull:
+    """The engine's own error would tell only what the next few steps need."""
+    so_far, whole_store = usage.of_table(draft), usage.of_store(draft.store)
+    sample = so_far if so_far.steps > steps // 10 else usage.of_table(source)
+    size = sample.disk_bytes * steps // max(1, sample.steps)
+    enough = max(whole_store.disk_bytes - so_far.disk_bytes + size, whole_store.disk_budget) * 9 // 8
+    return StoreFull(
+        f"{draft.store.location} has no room for {draft.where}, whose {steps:,} steps would take about "
+        f"{show_size(size)}. A copy evicts nothing. Raise `disk` from {whole_store.disk_budget:,} to about "
+        f"disk={enough:,}, or copy into another store."
+    )
+
+
+class _SuccessorCheck:
+    """Warns once for each field X that a transform changes, while it passes next_X on as it was."""
+
+    def __init__(self, source: TableHandle, where: str) -> None:
+        pairs, self._where = usage.space_of(source).pairs, where
+        self._pairs = {name: successor for name, successor in pairs.items() if not is_ragged(source.fields[name])}
+
+    def look_at(self, piece: copying.Piece, stored: Mapping[str, Any]) -> None:
+        # An episode's first X is no step's next_X.
+        later = np.flatnonzero(piece.places.t > 0)
+
+        def is_unchanged(name: str) -> bool:
+            after, before = stored[name], piece.steps[name]
+            return isinstance(after, np.ndarray) and after[later].tobytes() == before[later].tobytes()
+
+        for name, successor in list(self._pairs.items()):
+            if {name, successor} <= stored.keys() and not is_unchanged(name) and is_unchanged(successor):
+                del self._pairs[name]
+                warn(
+                    f"{self._where}: `transform` changes {name!r} but not {successor!r}. Change both in the same way, "
+                    "or else `n_step` may stop after one step, and windows run across jumps."
+                )
 
 
 class _NewEnds:
