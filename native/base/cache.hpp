@@ -18,14 +18,10 @@ public:
 
     // The newest item always stays, whatever its size.
     void keep(std::shared_ptr<Item> item) {
-        make_room(item->size);
+        while (!items_.empty() && used + item->size > limit) drop(*items_[random_() % items_.size()]);
         used += item->size;
         item->index = items_.size();
         items_.push_back(std::move(item));
-    }
-
-    void make_room(size_t size) {
-        while (!items_.empty() && used + size > limit) drop(*items_[random_() % items_.size()]);
     }
 
     void drop(Item& item) {
@@ -37,8 +33,6 @@ public:
         item.index = ~size_t(0);
         items_.pop_back();
     }
-
-    size_t count() const { return items_.size(); }
 
     size_t used = 0, limit = 0;
 

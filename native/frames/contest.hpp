@@ -9,7 +9,11 @@ namespace stepwell {
 class Backoff {
 public:
     // Counts a turn, and returns whether it is time for an attempt.
-    bool take_turn() { return !wait_ || !wait_--; }
+    bool take_turn() {
+        if (is_due()) return true;
+        --wait_;
+        return false;
+    }
     bool is_due() const { return !wait_; }
     void failed(u16 longest_wait) {
         wait_ = next_wait_;

@@ -7,8 +7,8 @@ namespace {
 
 // A long window is decoded in parts of about this many records.
 constexpr size_t MAX_PLANNED = 256;
-// A frame of up to these sizes can be put together in a core's own cache, and in the first level of it. A single frame
-// has no second place to go to, so only then is that worth another copy.
+// When a batch bypasses the caches, a small frame is decoded in scratch space, which stays cached, and then copied out.
+// That pays for a stack's frame if it fits a core's own cache, and for a single frame only if it fits the first level.
 constexpr size_t CORE_CACHE = 256 << 10, FIRST_CACHE = 32 << 10;
 
 // Whether one read should fetch the bytes up to `end`, and the later ones from `start` on.
@@ -31,7 +31,7 @@ void FrameDecoder::begin_plan(const Field& field, ValueShape shape) {
     values_.clear();
 }
 
-// A read of the file takes in all from `low` to `high`, or as much of it as a window should hold.
+// A read of the file takes in everything from `low` to `high`, or as much of it as a window should hold.
 std::optional<Record> FrameDecoder::read_trailer(u64 end, u64 low, u64 high) {
     if (end <= blobs_->start()) damaged("an address lies outside its tape");
     const u64 most = std::clamp<u64>(frame_size_ + MAX_TRAILER, Cursor::MAX_AROUND, Cursor::MAX_IN_BOTH - MAX_TRAILER);

@@ -7,7 +7,7 @@
 
 namespace stepwell {
 
-// One step's values of a channel.
+// One step's values of a channel. They are read several times, so they must not change until `encode` returns.
 struct ChannelValues {
     const u8* now;
     const u8* next;  // null if the field has no successor
@@ -32,8 +32,8 @@ public:
     bool compress = true;
 
 private:
-    // Unless `shift` is 0, it is the stream's last value with that many new frames. `is_successor`: a read of it will
-    // want the last value too. Returns how many frames it has written.
+    // Unless `shift` is 0, `bytes` is the stream's last value with that many new frames. `is_successor` says that it is
+    // a next_X, so that one read should fetch the last value too. Returns how many frames it has written.
     u32 encode_value(const FrameTarget& target, const u8* bytes, u32 shift, bool is_successor);
 
     ContestScratch room_;

@@ -35,8 +35,8 @@ void FrameWriter::write(const u8* bytes, const u8* previous) {
         write_alone(bytes);
 }
 
-// A frame that has little in common with the one before is better off as a key. Where scenes take turns, a base is like
-// it.
+// A frame that has little in common with the one before is better off as a key. While bases are being tried the limit
+// is lower, since one of them may be more like the frame, as when scenes take turns.
 size_t FrameWriter::largest_delta() const {
     float bytes = 2 * table_.key_cost.bytes + float(size_) / 16;
     if (table_.delta_cost.is_known && table_.base_trial.is_due())

@@ -63,6 +63,7 @@ public:
     Stack stack(const Field& field) const;
 
 private:
+    // The axis has four bits, which is enough because Python allows a field no more than 16 axes.
     static constexpr u32 FORMAT_2 = 1u << 31, SPAN_BITS = 21, SPAN_UNIT = 16;
 
     u32 bits_;

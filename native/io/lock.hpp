@@ -43,7 +43,8 @@ public:
     bool has_older_users() const;
     // In a forked child: becomes a user of its own, which keeps nothing of its parent alive.
     void after_fork();
-    // Until a child has done that, it shares its parent's locks, and would be overlooked.
+    // In a parent: takes locks of its own, since a child that hasn't yet called `after_fork` shares the old ones, and
+    // so wouldn't count as another user.
     void part_from_children();
 
 private:

@@ -85,7 +85,7 @@ public:
         budget_ = &budget;
         forget();
     }
-    // Has it read these bytes instead of a file's. Their addresses begin at 0.
+    // Reads these bytes from now on, instead of a file's. Their addresses begin at 0.
     void bind(const u8* bytes, size_t size, ReadBudget& budget) {
         static const Tape* const NO_TAPE = new Tape();
         tape_ = NO_TAPE;
@@ -93,7 +93,6 @@ public:
         forget();
         spans_[MAPPED] = {0, size, bytes};
     }
-    void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }
     const Tape& tape() const { return *tape_; }
     u64 start() const { return tape_->start(); }
 
@@ -119,6 +118,8 @@ private:
         u64 at = 0, size = 0;
         const u8* data = nullptr;
     };
+
+    void forget() { spans_[0] = spans_[1] = spans_[MAPPED] = {}; }
 
     const u8* at_hand(u64 at, u64 size) const {
         for (const int i : {MAPPED, 0, 1})

@@ -34,6 +34,9 @@ inline void restore_gil() {
     or_sleep_for_ever([] { PyEval_RestoreThread(std::exchange(released_thread, nullptr)); });
 }
 
+// Work on more bytes than this is worth releasing the GIL for.
+constexpr size_t LONG_WORK = 1 << 20;
+
 // Releasing the GIL costs little, but getting it back from a busy thread costs milliseconds.
 class ReleaseIf {
 public:

@@ -10,8 +10,6 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr size_t LONG_WORK = 1 << 20;
-
 void require_inside(const Array<const i64>& indexes, size_t count) {
     if (std::any_of(indexes.data(), indexes.data() + indexes.size(), [&](i64 index) { return size_t(index) >= count; }))
         throw nb::index_error();

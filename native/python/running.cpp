@@ -13,7 +13,7 @@ namespace {
 constexpr double WAKING = 14'000;
 // A thread claims about this many nanoseconds of work at a time.
 constexpr double CLAIM = 2'000;
-// More don't help, since all wait for the same memory.
+// More threads don't help, since all wait for the same memory.
 constexpr size_t MAX_THREADS = 8;
 
 long major_faults() {
@@ -83,7 +83,7 @@ struct Reading {
     ReadCache::Visit visit;
 };
 
-// It needs no GIL to go back, so that the next thread needn't wait for that.
+// Goes back to its pool before the GIL is taken again, so that the next thread needn't wait for that.
 struct BorrowedGatherer {
     ~BorrowedGatherer() { pool.give(std::move(gatherer)); }
 

@@ -1,7 +1,8 @@
 // Context managers that no KeyboardInterrupt can leave entered.
 //
-// They are native, so that none falls between the taking and the `with`. One can still fall at the end of the block,
-// where Python skips `__exit__`. So each is made for one `with`, and leaves when the unwinding drops it.
+// They are native, so that no interrupt can arrive between taking a lock and entering the block. One can still arrive
+// at the end of the block, where Python then skips `__exit__`. So each manager is made for one `with`, and its
+// destructor leaves the block too.
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 

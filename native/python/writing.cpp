@@ -13,8 +13,6 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr size_t LONG_WORK = 1 << 20;
-
 // How one handle writes.
 struct WritePolicy {
     bool evict, compress;

@@ -7,10 +7,11 @@ namespace {
 
 // Rows are located a block at a time, one block ahead.
 constexpr size_t BLOCK = 32, SPOTS = 2 * BLOCK;
-// They are fetched this many samples ahead, and the frames that they name that many.
+// How many samples ahead a row is prefetched, and how many the frames that it names.
 constexpr size_t ROWS_AHEAD = 8, FRAMES_AHEAD = 1;
+// A long window's rows are held in runs of up to this size.
 constexpr size_t RUN_BYTES = 64 << 10;
-// Rows, frames, their bases. What is still cold after that is waited for.
+// One round each for rows, frames and their bases. In the last round, reads wait for the disk.
 constexpr int COLD_ROUNDS = 4;
 // A larger batch, beside the one before it that its caller still holds, outgrows the caches.
 constexpr size_t CACHED_BATCH = 12 << 20;
@@ -54,15 +55,15 @@ bool Gatherer::emit(const Step* steps, size_t count) {
             const Field& field = fields[plan.outputs[output].field];
             const u64 index = place(output, *step);
             if (index == NOWHERE) continue;
-            const u8* bytes = reader.small(step->row, field);
+            const u8* bytes = reader_.small(step->row, field);
             if (!bytes) return false;
             copy_small(request_->arrays[output] + index * field.size, bytes, field.size);
         }
         for (const size_t output : plan.ragged) {
             const u64 index = place(output, *step);
             if (index == NOWHERE) continue;
-            if (!reader.ragged(reader.ref(step->row, fields[plan.outputs[output].field].offset),
-                               request_->ragged[output][index]))
+            if (!reader_.ragged(reader_.ref(step->row, fields[plan.outputs[output].field].offset),
+                                request_->ragged[output][index]))
                 return false;
         }
     }
@@ -72,11 +73,11 @@ bool Gatherer::emit(const Step* steps, size_t count) {
             for (const size_t output : channel) {
                 const Field& field = fields[plan.outputs[output].field];
                 if (const u64 index = place(output, *step); index != NOWHERE)
-                    wanted_.push_back(Wanted::in_row(step->row.bytes, field, reader.blobs.start(),
+                    wanted_.push_back(Wanted::in_row(step->row.bytes, field, reader_.blobs.start(),
                                                      request_->arrays[output] + index * field.size));
             }
         }
-        if (!reader.framed(fields[plan.outputs[channel[0]].field], wanted_)) return false;
+        if (!reader_.framed(fields[plan.outputs[channel[0]].field], wanted_)) return false;
     }
     return true;
 }
@@ -86,7 +87,7 @@ bool Gatherer::add_rewards(const Row& row, double weight, bool first) {
     for (size_t i = 0; i < outputs.size(); ++i) {
         if (outputs[i].role != SUM) continue;
         const Field& field = source_->view.layout().fields[outputs[i].field];
-        const u8* bytes = reader.small(row, field);
+        const u8* bytes = reader_.small(row, field);
         if (!bytes) return false;
         const size_t count = field.size / field.item;
         double* sums = reinterpret_cast<double*>(request_->arrays[i]) + sample_ * count;
@@ -102,7 +103,7 @@ bool Gatherer::read_updated_flags(const Row& row, bool& ends) {
     const Layout& layout = source_->view.layout();
     for (const int flag : {layout.terminated, layout.truncated}) {
         if (flag < 0 || layout.fields[flag].kind != MUTABLE) continue;
-        const u8* bytes = reader.small(row, layout.fields[flag]);
+        const u8* bytes = reader_.small(row, layout.fields[flag]);
         if (!bytes) return false;
         ends |= layout.fields[flag].number(bytes) != 0;
     }
@@ -116,10 +117,10 @@ bool Gatherer::transition() {
     Row first, last, next;
     const u64 id = request.anchors[sample_];
     const auto copy =
-        source_->plan->wants_all_frames ? reader.row_copy(id, rows, first, request.length - 1) : Reader::Next::NEVER;
+        source_->plan->wants_all_frames ? reader_.row_copy(id, rows, first, request.length - 1) : Reader::Next::NEVER;
     if (copy == Reader::Next::COLD) return false;
     if (copy == Reader::Next::NEVER &&
-        !reader.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
+        !reader_.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
     source_->view.refuse_deleted(first);
     if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
@@ -129,8 +130,8 @@ bool Gatherer::transition() {
         bool ends = false;
         if (layout.state_size && !read_updated_flags(last, ends)) return false;
         if (ends) break;
-        const auto found = reader.successor(last, /*across_episodes=*/false, rows + (1 + taken % 2) * layout.width,
-                                            next, gap_ * (request.length - taken - 1));
+        const auto found = reader_.successor(last, /*across_episodes=*/false, rows + (1 + taken % 2) * layout.width,
+                                             next, gap_ * (request.length - taken - 1));
         if (found == Reader::Next::COLD) return false;
         if (found != Reader::Next::FOUND || next.has(row::BREAKS)) break;
         last = next;
@@ -138,7 +139,7 @@ bool Gatherer::transition() {
     }
     if (request.discounts) {
         const Field& field = layout.fields[layout.terminated];
-        const u8* terminated = reader.small(last, field);
+        const u8* terminated = reader_.small(last, field);
         if (!terminated) return false;
         request.set_discount(sample_, field.number(terminated) != 0 ? 0 : weight);
     }
@@ -177,14 +178,14 @@ bool Gatherer::sequence() {
     const size_t width = view.layout().width, run = std::max<size_t>(1, RUN_BYTES / width);
     u8* const rows = scratch(rows_, (run + 1) * width);
     Row row;
-    if (!reader.row(request.anchors[sample_], rows, row, gap_ * (request.before + 1), gap_ * (request.length - 1)))
+    if (!reader_.row(request.anchors[sample_], rows, row, gap_ * (request.before + 1), gap_ * (request.length - 1)))
         return false;
     view.refuse_deleted(row);
     u64 position = request.before;
     for (; position && row.back() && view.live(i64(row.id - row.back())); --position) {
         if (row.has(row::OPENS) && !request.across_episodes) break;
         Row previous;
-        if (!reader.row(row.id - row.back(), rows + width, previous, gap_ * position)) return false;
+        if (!reader_.row(row.id - row.back(), rows + width, previous, gap_ * position)) return false;
         if (view.is_deleted(previous.episode())) break;
         row = {previous.id, static_cast<u8*>(std::memcpy(rows, previous.bytes, width))};
     }
@@ -202,7 +203,7 @@ bool Gatherer::sequence() {
         Row next;
         const u64 left = request.positions() - position;
         const auto found =
-            reader.successor(row, request.across_episodes, rows + steps_.size() * width, next, gap_ * left);
+            reader_.successor(row, request.across_episodes, rows + steps_.size() * width, next, gap_ * left);
         if (found == Reader::Next::COLD) return false;
         request.closes[at] =
             row.finished() || found == Reader::Next::NEVER || (found == Reader::Next::FOUND && next.has(row::OPENS));
@@ -239,16 +240,16 @@ bool Gatherer::attempt(size_t sample, u32 allowed_reads) {
     const i64 anchor = request_->anchors[sample];
     if (&from != source_) {
         source_ = &from;
-        reader.bind(from.view, request_->locked ? Locking::LOCKED : Locking::LOCK_FREE);
+        reader_.bind(from.view, request_->locked ? Locking::LOCKED : Locking::LOCK_FREE);
         gap_ = from.view.gap * from.view.layout().width <= 2048 ? from.view.gap : 0;
     }
     sample_ = sample;
-    reader.budget = {0, allowed_reads};
+    reader_.budget = {0, allowed_reads};
     try {
         if (!from.view.live(anchor)) throw Failure{"missing", anchor};
         return request_->transitions ? transition() : sequence();
     } catch (Failure& failure) {
-        reader.forget_decoded();
+        reader_.forget_decoded();
         if (failure.number < 0 && failure.is("damage")) failure.number = anchor;
         failure.path = from.view.table->store->path;
         failure.table = from.view.map->name;
@@ -261,7 +262,7 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Sh
     request_ = &request;
     source_ = nullptr;
     const BypassFence fence;
-    reader.bypass_caches(request.bytes > CACHED_BATCH);
+    reader_.bypass_caches(request.bytes > CACHED_BATCH);
     std::vector<Miss> cold;
     const size_t count = share.count;
     const bool single_steps = request.transitions && request.length == 1;
@@ -284,7 +285,7 @@ size_t Gatherer::gather(const std::vector<Source>& sources, Request& request, Sh
             if (const u8* row = spots[(turn + FRAMES_AHEAD) % SPOTS].row; row && turn + FRAMES_AHEAD < count)
                 prefetch_frames(nth(turn + FRAMES_AHEAD), row);
             if (!attempt(nth(turn), request.count == 1 ? ReadBudget::ENDLESS : 0))
-                cold.emplace_back(nth(turn), reader.budget.reads);
+                cold.emplace_back(nth(turn), reader_.budget.reads);
         }
     }
     retry(cold);
@@ -295,11 +296,11 @@ void Gatherer::retry(std::vector<Miss>& cold) {
     for (int round = 1; !cold.empty(); ++round) {
         size_t left = 0;
         for (const auto& [sample, reads] : cold) {
-            // Where every read has to be taken for cold, more rounds would cost warm data too much.
+            // If the kernel can't say what is cached, every read counts as cold, and more rounds would slow warm data.
             const TableView& view = source(sample).view;
             const int rounds = view.file().can_probe_cache() ? COLD_ROUNDS : 2;
             if (!attempt(sample, round < rounds ? reads : ReadBudget::ENDLESS))
-                cold[left++] = {sample, reader.budget.reads};
+                cold[left++] = {sample, reader_.budget.reads};
         }
         cold.resize(left);
     }

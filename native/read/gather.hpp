@@ -77,8 +77,6 @@ public:
     // Returns how many samples it did. A failure names its table.
     size_t gather(const std::vector<Source>& sources, Request& request, Share& share, bool backwards);
 
-    Reader reader;
-
 private:
     struct Step {
         Row row;
@@ -115,6 +113,7 @@ private:
     bool read_updated_flags(const Row& row, bool& ends);
     u64 place(size_t output, const Step& step) const;
 
+    Reader reader_;
     const std::vector<Source>* sources_ = nullptr;
     const Source* source_ = nullptr;
     Request* request_ = nullptr;

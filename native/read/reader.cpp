@@ -26,17 +26,12 @@ bool Reader::row(u64 id, u8* to, Row& row, u64 before, u64 after) {
     return true;
 }
 
-bool Reader::may_continue(const Row& from) const {
-    const u32 link = from.link();
-    return link & row::OPEN ? view_->table->store->lock.alive(link & ~row::OPEN) : link != 0;
-}
-
 Reader::Next Reader::successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
     if (from.is_copy) return successor_of_copy(from, across_episodes, to, next, after);
     const u32 link = from.link();
     if (!link || (from.finished() && !across_episodes)) return Next::NEVER;
     if (link & row::OPEN) {
-        if (may_continue(from)) return Next::NOT_YET;
+        if (view_->table->store->lock.alive(/*writer=*/link & ~row::OPEN)) return Next::NOT_YET;
         // The writer may have added a step, and then died, since the row was read.
         if (!locked_ && view_->take<u32>(ROWS, from.id * view_->layout().width + row::LINK) != link) unsettled();
         return Next::NEVER;

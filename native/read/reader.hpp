@@ -8,10 +8,9 @@
 
 namespace stepwell {
 
-// Thrown without the lock at what only the lock's holder can judge.
+// For a read without the lock that meets what may be a change in progress. It is then repeated under the lock.
 [[noreturn]] inline void unsettled() { throw Failure{"race"}; }
 
-// A read without the lock can't judge what may be a change in progress.
 enum class Locking { LOCKED, LOCK_FREE };
 
 class Reader {
@@ -19,7 +18,6 @@ public:
     enum class Next { FOUND, COLD, NOT_YET, NEVER };
 
     void bind(const TableView& view, Locking locking);
-    const TableView& view() const { return *view_; }
 
     // Copies the row to `to`. A read of the file also takes in rows around it.
     bool row(u64 id, u8* to, Row& row, u64 before = 0, u64 after = 0);
@@ -28,8 +26,6 @@ public:
     Next row_copy(u64 id, u8* to, Row& row, u64 steps_after);
     // The next step of the stream, or of the episode only. Its row goes to `to`.
     Next successor(const Row& from, bool across_episodes, u8* to, Row& next, u64 after = 0);
-    // Whether the link of `from` promises more steps, now or later. It reads no other row.
-    bool may_continue(const Row& from) const;
 
     // A field that is neither framed nor ragged. Valid until a call for another row.
     const u8* small(const Row& row, const Field& field);

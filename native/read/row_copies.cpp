@@ -41,8 +41,8 @@ Reader::Next Reader::row_copy(u64 id, u8* to, Row& row, u64 steps_after) {
     if (!locator || locator->end == blobs.start() || locator->end > blobs.tape().end()) return Next::NEVER;
 
     const u64 size = std::min<u64>(largest_copy(layout.width), locator->end - blobs.start());
-    // With its frames in memory at the first try, the store is warming up. Reading the row itself has it at hand from
-    // now on.
+    // If the frames are in memory at the first try, the store is warming up. Reading the row itself is then better,
+    // since later reads will find it in the mapping.
     if (!budget.allowed && view_->tape(ROWS).can_map(view_->file(), id * layout.width, layout.width) &&
         blobs.tape().peek(view_->file(), locator->end - size, size))
         return Next::NEVER;
@@ -58,7 +58,8 @@ Reader::Next Reader::row_copy(u64 id, u8* to, Row& row, u64 steps_after) {
     return Next::FOUND;
 }
 
-// A copy has no link. Where streams take turns, the next step is as far ahead as the last was behind, and says so.
+// A copy has no link. Where streams take turns, the next step is as far ahead as the previous one is behind, and its
+// link back confirms that guess. Otherwise the row itself is read.
 Reader::Next Reader::successor_of_copy(const Row& from, bool across_episodes, u8* to, Row& next, u64 after) {
     if (from.has(row::FINISHES) && !across_episodes) return Next::NEVER;
     if (const u64 gap = from.back(); gap && gap == view_->gap && from.id + gap < view_->next) {

@@ -16,7 +16,7 @@ constexpr u64 FAN = 64;
 inline double mass(double priority, double alpha) {
     return priority > 0 ? std::max(std::pow(priority, alpha), 1e-300) : 0;
 }
-// A priority is stored under a mask that goes with its step. Zeros or another step's bytes, which a
+// A priority is stored XORed with a mask that depends on its step. Zeros or another step's bytes, which a
 // power loss can leave in its place, then don't agree with the mass.
 inline u64 priority_mask(const TableView& view, u64 id) { return (u64(view.map->seed(id)) + 1) * 0x9E3779B97F4A7C15; }
 inline u64 mask_priority(const TableView& view, u64 id, double priority) {

@@ -2,7 +2,7 @@
 
 namespace stepwell {
 
-void WindowIndex::mark(u64 word) {
+void WindowIndex::mark_stale(u64 word) {
     if (word - base_ < words_.size()) groups_[(word - base_) / FAN].stale |= u64(1) << word % FAN;
 }
 
@@ -10,13 +10,13 @@ void WindowIndex::set(u64 id) {
     if (id < first_) return;
     if (id / 64 - base_ < forbidden_.size() && forbidden_[id / 64 - base_] >> id % 64 & 1) return;
     words_[id / 64 - base_].bits |= u64(1) << id % 64;
-    mark(id / 64);
+    mark_stale(id / 64);
 }
 
 void WindowIndex::clear(u64 word, u64 bits) {
     if (word - base_ >= words_.size() || !(bits &= words_[word - base_].bits)) return;
     words_[word - base_].bits ^= bits;
-    mark(word);
+    mark_stale(word);
 }
 
 void WindowIndex::evict(u64 first) {
@@ -172,7 +172,7 @@ static void weigh(const TableView& view, u64 word, u64 bits, double* masses) {
 void WindowIndex::mark_changes(const Subset* subset) {
     const auto mark_all = [&](u64 low, u64 high) {
         for (u64 word = std::max(low / 64, base_); word <= high / 64 && word < base_ + words_.size(); ++word)
-            mark(word);
+            mark_stale(word);
     };
     const u64 version = subset ? subset->version() : 0;
     if (version != subset_version_ && !(subset && subset->changed_since(subset_version_, mark_all)))
@@ -185,7 +185,7 @@ void WindowIndex::resum(const TableView& view, const Subset* subset) {
     if (view.layout().prioritized()) {
         SumTree tree(view);
         tree.settle();
-        if (tree.stamp() != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark(word); });
+        if (tree.stamp() != stamp_) tree.changed_since(stamp_, [&](u64 word) { mark_stale(word); });
         stamp_ = tree.stamp();
     }
     for (size_t i = 0; i < groups_.size(); ++i) {

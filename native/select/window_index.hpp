@@ -63,7 +63,7 @@ private:
     void close_ended_chains(const TableView& view, Reader& reader);
     void set(u64 id);
     void clear(u64 word, u64 bits);
-    void mark(u64 word);
+    void mark_stale(u64 word);
     void mark_changes(const Subset* subset);
     u64 anchors(const Subset* subset, u64 word) const {
         return words_[word - base_].bits & (subset ? subset->ids.word(word) : ~u64(0));
@@ -87,7 +87,11 @@ private:
     std::pair<u64, u64> forbidden_for_;  // the table's first and next id
     std::shared_ptr<const EpisodeSet> deleted_;
     u64 subset_version_ = 0;
-    u64 base_ = 0, first_ = 0, scanned_ = 0, stamp_ = 0, count_ = 0, waiting_ = 0;
+    u64 base_ = 0;
+    u64 first_ = 0, scanned_ = 0;  // it has looked at the live ids between these
+    u64 stamp_ = 0;                // of the sum tree, when the words were last summed
+    u64 count_ = 0;
+    u64 waiting_ = 0;  // anchors, in all chains
 };
 
 }  // namespace stepwell

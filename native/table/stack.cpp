@@ -12,7 +12,8 @@ template <size_t COUNT, size_t RUN>
 struct Weave {
     static constexpr size_t GROUP = COUNT * RUN;
 
-    // 32 groups make GROUP vectors. Each half of a vector picks from 16 bytes of each frame, which begin at a start.
+    // 32 groups fill GROUP vectors. Each half of a vector is shuffled together from 16 bytes of each frame: `starts`
+    // says where in the frame those begin, and `indexes` where they go.
     u8 starts[GROUP][COUNT][2] = {};
     u8 indexes[GROUP][COUNT][32] = {};
     // 255 for the bytes of 32 groups that the next value has too: all but each group's last run.

@@ -6,6 +6,7 @@
 
 namespace stepwell {
 
+// The most frames that a stack may have.
 constexpr u32 MAX_STACK = 32;
 // A smaller part of a value is never taken for a frame.
 constexpr size_t MIN_FRAME = 32;

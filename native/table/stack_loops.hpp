@@ -23,7 +23,7 @@ struct Loops {
                 if (!is_zero(any)) return false;
             }
         }
-        // A sparse pass first, since a plain border would pass for a stack for many rows.
+        // A sparse pass first finds a difference sooner, since a picture's plain border agrees for many rows.
         for (const size_t step : {groups / 16 + 2, size_t(1)})
             for (size_t i = done + step - 1; i < groups; i += step)
                 if (std::memcmp(low + i * group, high + i * group + by * run(), group - by * run())) return false;

@@ -64,7 +64,7 @@ void Appender::link(u64 from, u32 distance) {
         view_.put(ROWS, at, distance);
 }
 
-// Neighbours are rewritten as one run where each would be a system call, or each few a page fault.
+// Links in neighbouring rows are rewritten as one run if separate writes would cost many system calls or page faults.
 void Appender::write_links() {
     const size_t width = view_.layout().width;
     const Tape& tape = view_.tape(ROWS);
@@ -105,7 +105,7 @@ void Appender::publish(std::optional<u64> labels_end) {
     view_.next = next_;
     undo_.clear();
     undo_tails_.clear();
-    saved_ = false;
+    has_set_appending_ = false;
     part_ = ++view_.table->store->appends;
 }
 
@@ -146,7 +146,7 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
     view_ = TableView(table);
     next_ = view_.next;
     counters_ = head.current();
-    saved_ = false;
+    has_set_appending_ = false;
     part_ = ++view_.table->store->appends;
     const Layout& layout = view_.layout();
     worst_ = layout.carry_size + (layout.has_locators ? largest_copy(layout.width) : 0);
@@ -170,8 +170,8 @@ void Appender::append(const TableState& table, Streams& streams, const Steps& st
                 undo_.push_back({&stream, stream.place});
             }
             // The flag must be up before the first row can reach the file.
-            if (!saved_) head.appending = 1;
-            saved_ = true;
+            if (!has_set_appending_) head.appending = 1;
+            has_set_appending_ = true;
             add(i, stream, steps.keys.empty() || steps.keys[turn].lasts());
             steps.ids[i] = i64(next_++);
         }

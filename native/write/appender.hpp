@@ -102,9 +102,12 @@ private:
     Streams* streams_ = nullptr;
     const Steps* steps_ = nullptr;
     TableView view_;
-    u64 next_ = 0, worst_ = 0, call_ = 0, part_ = 0;
+    u64 next_ = 0;   // the id of the step that is being written
+    u64 worst_ = 0;  // the most that a step puts on the blob tape, apart from its ragged values
+    // The numbers of this append, and of its *part*: the steps that will be published together.
+    u64 call_ = 0, part_ = 0;
     Counters counters_;
-    bool saved_ = false;
+    bool has_set_appending_ = false;  // in the head, for this part
 
     std::vector<Stream*> targets_;
     std::vector<Undo> undo_;

@@ -11,7 +11,8 @@ constexpr u64 USUAL_CHUNK = 32 << 10;
 
 // A stream's reserved run of the blob tape, which keeps its frames together among other streams'.
 struct Chunk {
-    u64 at = 0, end = 0, written = 0;
+    u64 at = 0, end = 0;  // of its unused part
+    u64 written = 0;      // by its stream so far, which decides how large the next chunk is
 };
 
 // Hands out addresses on the blob tape, and takes the bytes for them.
@@ -32,7 +33,9 @@ public:
 private:
     const TableView* view_ = nullptr;
     Chunk* chunk_ = nullptr;
-    u64 *tip_ = nullptr, spare_ = 0, placed_ = 0;
+    u64* tip_ = nullptr;  // the tape's first unused address
+    u64 spare_ = 0;       // room on the tape that this step won't need, and chunks may take
+    u64 placed_ = 0;      // the address that was handed out last
     bool wants_chunk_ = false, went_to_chunk_ = true;
 };
 

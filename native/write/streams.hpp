@@ -32,7 +32,7 @@ struct Stream {
     Bytes tail;
     std::weak_ptr<StreamHistory> history;
     u64 call = 0;      // the last append that named it
-    u64 saved_in = 0;  // the last part of an append that can put it back
+    u64 saved_in = 0;  // the last part of an append that saved its state, to put back after a failure
 };
 
 class Streams {
@@ -45,7 +45,8 @@ public:
     Stream& find_or_add(const StreamKey& key);
     void forget(const StreamKey& key);
     void forget_all();
-    // Forgets the streams whose next step would link to nothing anyway, if they have piled up.
+    // Forgets the streams whose next step would link to nothing anyway, if they have piled up, or if `coming` new ones
+    // may not fit.
     void prune(u64 first, size_t coming);
     // For a forked child whose parent was in mid-change: lets go of the maps without touching them.
     void abandon();
