@@ -53,8 +53,9 @@ u32 FrameEncoder::find_shift(const FrameTarget& target, const u8* earlier, const
     return 0;
 }
 
-u32 FrameEncoder::encode_value(const FrameTarget& target, const u8* bytes, u32 shift, bool is_successor) {
+u32 FrameEncoder::encode_value(const FrameTarget& target, Bytes& copy, u32 shift, bool is_successor) {
     const auto& [out, field, stream, table, bases] = target;
+    const u8* const bytes = copy.data();
     const Stack stack = table.stack;
     std::vector<Frame>& frames = stream.frames;
     if (!stream.is_known || !(stream.stack == stack)) frames.clear();
@@ -78,20 +79,30 @@ u32 FrameEncoder::encode_value(const FrameTarget& target, const u8* bytes, u32 s
     u32 hashes[MAX_STACK];
     for (u32 age = 0; age <= newest; ++age) hashes[age] = frames[age].hash;
     stream.ref = {frames.back().end, ValueShape(stack, span).bits(), value_checksum(stack, hashes)};
-    stream.bytes.assign(bytes, bytes + field.size);
+    // A buffer that has grown for a larger field would cost the stream more RAM than it is charged.
+    if (copy.size() == field.size)
+        stream.bytes.swap(copy);
+    else
+        stream.bytes.assign(bytes, bytes + field.size);
     stream.is_known = true;
     return new_frames;
 }
 
 EncodedValues FrameEncoder::encode(const FrameTarget& target, const ChannelValues& values) {
     const auto& [out, field, stream, table, bases] = target;
-    const auto [now, next, continues_episode] = values;
-    const bool unchanged = stream.is_known && same(stream.bytes.data(), now, field.size);
+    const auto copied = [size = field.size](const u8* bytes, Bytes& copy) {
+        return static_cast<const u8*>(std::memcpy(scratch(copy, size), bytes, size));
+    };
+    // Later steps are encoded against what the stream remembers, so that must be exactly what is stored. A value is
+    // read several times, and is therefore copied first.
+    const bool unchanged = stream.is_known && same(stream.bytes.data(), values.now, field.size);
+    const u8* const now = unchanged ? stream.bytes.data() : copied(values.now, now_copy_);
+    const u8* const next = values.next ? copied(values.next, next_copy_) : nullptr;
     const bool moves = next && !same(now, next, field.size);
 
     // Only two values that differ, within an episode, say anything about the stack.
     if (!table.stack.run) use_stack(target, stream.is_known ? stream.stack : Stack{1, u32(field.size)});
-    const bool follows_last = !next && stream.is_known && continues_episode && !unchanged;
+    const bool follows_last = !next && stream.is_known && values.continues_episode && !unchanged;
     u32 shift = 0;
     if (moves) shift = find_shift(target, now, next);
     if (follows_last) shift = find_shift(target, stream.bytes.data(), now);
@@ -99,9 +110,10 @@ EncodedValues FrameEncoder::encode(const FrameTarget& target, const ChannelValue
     // The frames of `next` must follow those of `now`, so both need the same stack.
     const bool is_stored = unchanged && (!moves || stream.stack == table.stack) &&
                            are_in_reach(out, stream.frames.data(), stream.frames.data() + stream.frames.size());
-    if (!is_stored) encode_value(target, now, moves ? 0 : shift, /*is_successor=*/false);
+    if (!is_stored && unchanged) copied(now, now_copy_);
+    if (!is_stored) encode_value(target, now_copy_, moves ? 0 : shift, /*is_successor=*/false);
     const Ref now_ref = stream.ref;
-    const u32 frames_between = moves ? encode_value(target, next, shift, /*is_successor=*/true) : 0;
+    const u32 frames_between = moves ? encode_value(target, next_copy_, shift, /*is_successor=*/true) : 0;
     return {now_ref, stream.ref, frames_between, unchanged};
 }
 

@@ -7,7 +7,7 @@
 
 namespace stepwell {
 
-// One step's values of a channel. They are read several times, so they must not change until `encode` returns.
+// One step's values of a channel. Their memory may change meanwhile, as a camera's does.
 struct ChannelValues {
     const u8* now;
     const u8* next;  // null if the field has no successor
@@ -32,12 +32,13 @@ public:
     bool compress = true;
 
 private:
-    // Unless `shift` is 0, `bytes` is the stream's last value with that many new frames. `is_successor` says that it is
-    // a next_X, so that one read should fetch the last value too. Returns how many frames it has written.
-    u32 encode_value(const FrameTarget& target, const u8* bytes, u32 shift, bool is_successor);
+    // Unless `shift` is 0, `copy` holds the stream's last value with that many new frames. `is_successor` says that it
+    // is a next_X, so that one read should fetch the last value too. Returns how many frames it has written, and leaves
+    // other bytes in `copy`.
+    u32 encode_value(const FrameTarget& target, Bytes& copy, u32 shift, bool is_successor);
 
     ContestScratch room_;
-    Bytes split_frames_[2];
+    Bytes now_copy_, next_copy_, split_frames_[2];
     FrameDecoder decoder_;
 };
 

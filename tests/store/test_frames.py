@@ -1,5 +1,8 @@
 """Frames are shared and patched, and still come back exactly."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support.steps import assert_same, atari, row
@@ -110,6 +113,30 @@ def test_frames_that_are_joined_on_the_last_axis_come_back_in_small_and_large_ba
     assert_same(batch, row(steps, batch.ids))
     request.getfixturevalue("portable")
     assert_same(table.get(table.ids), steps)
+
+
+CAMERA = """
+import itertools, sys, numpy
+frame = numpy.memmap(sys.argv[1], shape=(224, 224, 3))
+print(flush=True)
+for shade in itertools.cycle(range(256)):
+    frame[::9, ::9] = shade
+"""
+
+
+def test_a_frame_that_changes_during_its_add_harms_no_other_step(store, tmp_path):
+    table, shared = store.table("replay"), np.memmap(tmp_path / "frame", mode="w+", shape=(224, 224, 3))
+    shared[:] = np.random.default_rng(0).integers(0, 256, shared.shape)
+    with subprocess.Popen([sys.executable, "-c", CAMERA, tmp_path / "frame"], stdout=subprocess.PIPE) as camera:
+        try:
+            camera.stdout.readline()
+            for _ in range(1500):
+                table.add({"obs": shared})
+                still = np.array(shared)
+                assert np.array_equal(table.get([table.add({"obs": still})])["obs"][0], still)
+        finally:
+            camera.kill()
+    assert not store.check()
 
 
 def test_more_streams_than_the_encoder_cache_holds_still_share(path):
