@@ -25,7 +25,7 @@ def advance(table: OpenTable, rule: Rule = ALL_STEPS) -> _native.EpisodeIndex | 
     def needs(index: _native.EpisodeIndex) -> int:
         episodes = table.entry.tape(Tape.EPISODES).size // EPISODE_SIZE
         # An episode that has lost its start is one of a stream's.
-        streams = min(table.head().gap, 1 << 16) if table.entry.first else 0
+        streams = min(table.head().gap, len(range(*table.native.span())), 1 << 16) if table.entry.first else 0
         return 4096 + episodes * _EPISODE_BYTES + streams * _STREAM_BYTES + (spare if index.spare_bytes_used else 0)
 
     index = kept(table, _KEY, functools.partial(_native.EpisodeIndex, spare), needs, rule)
