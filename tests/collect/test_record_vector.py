@@ -188,3 +188,11 @@ def test_an_env_id_in_the_single_envs_own_infos_moves_no_row(table):
     envs = SyncVectorEnv([partial(Telling, lambda _, id=id: {"env_id": id}, 9 - id) for id in (1, 0)])
     list(play(stepwell.record(envs, table, info="env_id"), 9))
     assert [episode.read()["env_id"].tolist() for episode in table.episodes()] == [[1] * 8, [0] * 9]
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_final_observation_that_gymnasium_let_a_reset_overwrite_is_warned_of_once(table, reuse, recwarn):
+    plain = SyncVectorEnv(counting(*LENGTHS, reuse=reuse), autoreset_mode=AutoresetMode.SAME_STEP)
+    with stepwell.record(plain, table) as envs:
+        list(play(envs, 8))
+    assert sum("the same array from `step` and `reset`" in str(each.message) for each in recwarn) == reuse

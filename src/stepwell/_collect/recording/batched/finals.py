@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorObservationWrapper
+from gymnasium.vector import SyncVectorEnv, VectorObservationWrapper
 
 from stepwell._collect import vector_infos
 from stepwell._collect.recording import layers, steps
@@ -26,6 +26,7 @@ class Finals:
     def __init__(self, env: Any, space: Any) -> None:
         self._space, self._has_warned = space, False
         *wrappers, core = layers.wrappers_of(env)
+        self._sync_env = core if isinstance(core, SyncVectorEnv) else None
         # Such a wrapper changes what the policy sees, and leaves the final observation as it was.
         self._spoiler = next((type(layer).__name__ for layer in wrappers if type(layer).step in _PLAIN_STEPS), None)
         names = ("observation_space", "single_observation_space")
@@ -45,6 +46,8 @@ class Finals:
         column, has = (None, np.zeros(count, bool)) if key is None else _column(infos, key, count)
         if (found := np.flatnonzero(replaced & has)).size:
             values = self._read(column, found, count, next_obs, f"infos[{key!r}]")
+            if self._sync_env is not None and _is_by_env(column):
+                self._warn_of_reuse(column, found, batch["obs"])
             next_obs = rows.put(next_obs, found, values, f"infos[{key!r}]", widen=False)
         if (missing := np.flatnonzero(replaced & ~has)).size:
             self._warn_of_missing()
@@ -64,6 +67,24 @@ class Finals:
             raise FieldError(f"the final observations, {wrong}.")
         return rows.some(batch, found)
 
+    def _warn_of_reuse(self, column: Any, found: Array, obs: Any) -> None:
+        """SyncVectorEnv doesn't copy a final observation before the reset, which may write into the same array."""
+        after_reset = getattr(self._sync_env, "_env_obs", ())
+        if len(after_reset) != len(column):
+            return
+        for row in found:
+            reused = _shared_arrays(column[row], after_reset[row])
+            before = rows.columns(rows.one(obs, row)).values() if reused else ()
+            # An array that is the same as before the step may be a constant.
+            if not all(any(np.array_equal(array, old) for old in before) for array in reused):
+                self._sync_env = None
+                warn(
+                    f"env {row} returned the same array from `step` and `reset`, and SyncVectorEnv doesn't copy it in "
+                    "between. So an episode's last `next_obs` is the next episode's first observation. Return a copy "
+                    "from the env, or use stepwell.VectorEnv."
+                )
+                return
+
     def _warn_of_missing(self) -> None:
         if self._has_warned:
             return
@@ -73,6 +94,15 @@ class Finals:
             f"{cause} final observation of an episode that it resets in the same step. So a truncated step is left "
             "out and its episode cut, and a terminated step is stored with `next_obs` equal to `obs`."
         )
+
+
+def _shared_arrays(one: Any, other: Any) -> list[Array]:
+    """The arrays that are the very same object in two observations."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return [array for key in one for array in _shared_arrays(one[key], other.get(key))]
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return [array for pair in zip(one, other, strict=False) for array in _shared_arrays(*pair)]
+    return [one] if one is other and isinstance(one, np.ndarray) else []
 
 
 def _column(infos: Any, key: str, count: int) -> tuple[Any, Array]:
