@@ -234,7 +234,8 @@ def test_dreamers_filler_is_left_out(version, load):
     episodes = [with_filler(*each) for each in enumerate(LENGTHS)]
     for episode in episodes if version == 3 else ():
         episode["action"] = np.roll(episode["action"], -1, axis=0)
-    table = load({key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]})
+    with pytest.warns(UserWarning, match="are filler"):
+        table = load({key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]})
     check(table, obs="image", next_obs="next_image")
     batch = table.get(table.ids)
     assert [batch[key].tolist() for key in ("is_first", "is_last", "terminated")] == [
@@ -331,3 +332,41 @@ def test_the_command_takes_the_options_and_says_how_it_read_the_file(tmp_path):
     with stepwell.open(tmp_path / "s") as store:
         check(store.tables["replay"], obs="state/joints", next_obs=None)
         assert len(store.tables["replay"].fields) == 3
+
+
+def test_filler_that_only_zeros_suggest_is_a_guess_that_can_be_refused(load):
+    arrays = {"obs": [5, 6, 7], "action": [0, 1, 2], "reward": [0, 0, 1], "discount": [1, 1, 1], "is_last": [0, 0, 1]}
+    with pytest.warns(UserWarning, match="are filler.*--episodes flat"):
+        assert load(arrays).episode(0).read()["action"].tolist() == [1, 2]
+    assert load(arrays, episodes="flat").episode(0).read()["action"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("key", "marker", "how"), [("is_first", FIRST, "starts"), ("episode_id", NUMBERS, "number")])
+def test_episodes_inside_a_folders_files_are_pointed_out(key, marker, how, store, tmp_path):
+    np.savez(tmp_path / "shard.npz", **flat(*NO_NEXT), **{key: marker})
+    with pytest.warns(UserWarning, match=f"inside some.*--episodes {how}:{key}"):
+        assert len(stepwell.import_table(tmp_path, store).episodes()) == 1
+    check(stepwell.import_table(tmp_path, store, "told", episodes=f"{how}:{key}"), next_obs=None)
+
+
+@pytest.mark.parametrize("offsets", [{"meta/episode_ends": ENDS}, {"indices": ENDS[:-1]}, {"traj_lengths": LENGTHS}])
+def test_a_folders_file_may_list_its_episodes(offsets, store, tmp_path):
+    np.savez(tmp_path / "replay_buffer.npz", **flat(*NO_NEXT), **offsets)
+    check(stepwell.import_table(tmp_path, store), next_obs=None)
+
+
+def test_a_position_in_an_episodes_file_is_no_list_of_episodes(store, tmp_path):
+    np.savez(tmp_path / "0.npz", action=np.ones(5), start=[0, 3])
+    with pytest.raises(ValueError, match=r"5 steps in 1 episode, but it has 'start' \(2,\)"):
+        stepwell.import_table(tmp_path, store)
+
+
+def test_rlds_keeps_its_flags_under_steps(load):
+    table = load({"steps/action": np.ones(17), "steps/is_last": LAST})
+    assert [len(episode) for episode in table.episodes()] == list(LENGTHS)
+
+
+def test_a_rollout_of_one_env_loses_its_env_axis_too(load):
+    arrays = flat() | {"dones": LAST}
+    check(load({key: array[:, None] for key, array in arrays.items()}, episodes="ends:dones"))
+    assert load(arrays | {"dones": LAST[:, None]}, episodes="ends:dones").fields["dones"].shape == (1,)

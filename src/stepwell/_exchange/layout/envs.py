@@ -16,8 +16,14 @@ def flag_for_each_env(entries: list[Entry], request: Request) -> Entry | None:
     if kind not in ("ends", "starts"):
         return None
     entry = find(entries, key)
-    has_envs = len(entry.column.shape) > 1 and (entry.column.shape[1] or 0) > 1
+    has_envs = len(entry.column.shape) > 1 and ((entry.column.shape[1] or 0) > 1 or _is_of_one_env(entries))
     return entry if has_envs and flags.is_flag(Merged(entry.column)) else None
+
+
+def _is_of_one_env(entries: list[Entry]) -> bool:
+    """A flat file's flags may be shaped `[T, 1]` too, but then its observations aren't `[T, 1, ...]`."""
+    shapes = [entry.column.shape for entry in entries if not entry.is_skipped]
+    return all(shape[1:2] == (1,) for shape in shapes) and any(len(shape) > 2 for shape in shapes)
 
 
 def runs_of(flag: Entry, request: Request) -> Runs:

@@ -28,6 +28,8 @@ def find_runs(part: Part, entries: list[Entry], steps: int, request: Request) ->
         kind, _, key = str(request.episodes).partition(":")
         return finder.as_told(kind, find(entries, key))
     if part.name:
+        if runs := finder.by_offsets_in_part():
+            return runs
         finder.doubt_inner_ends(np.array([0, steps]), "its files or groups")
         return Runs.of_lengths(np.array([steps]), last_is_cut=not part.is_finished)
     return finder.by_offsets() or finder.by_numbers() or finder.by_flags()
@@ -56,14 +58,17 @@ class _Finder:
         return Runs.split_at(boundaries, self._steps, last_is_cut=kind == "ends" and self._steps not in boundaries)
 
     def by_offsets(self) -> Runs | None:
-        found = {
-            (kind, entry): runs
-            for entry in self._short
-            for words, kind, read in _READINGS
-            if entry.is_called(words) and (runs := self._read(read, kind, entry))
-        }
-        runs = self._agreed(found)
-        return runs and runs._replace(spent=tuple(entry for _, entry in found))
+        return self._of_offsets(self._short)
+
+    def by_offsets_in_part(self) -> Runs | None:
+        """A file in a folder may list several episodes of its own, as diffusion_policy's `replay_buffer.zarr` does."""
+        named = (entry for entry in self._short if entry.is_called(vocabulary.SURELY_OF_EPISODES))
+        runs = self._of_offsets(
+            [entry for entry in named if 1 < entry.column.rows < self._steps and not entry.is_skipped]
+        )
+        if runs:
+            self._account.note(f"A file or group that has {quoted(runs.spent)} holds several episodes.")
+        return runs
 
     def by_numbers(self) -> Runs | None:
         named = (entry for entry in self._entries if entry.is_called(vocabulary.NUMBERS) and entry not in self._short)
@@ -83,15 +88,36 @@ class _Finder:
         return Runs.split_at(np.concatenate([boundaries, unmarked]), self._steps, last_is_cut=last_is_cut)
 
     def doubt_inner_ends(self, edges: np.ndarray, decider: str) -> None:
-        """A flag that stays true up to the episode's end, as robomimic's `dones` does, is no cause for doubt."""
-        for entry in (entry for entry in self._entries if entry.is_called(vocabulary.END_FLAGS)):
-            marked = flags.find_marks([entry], self._steps).boundaries
-            inner = np.setdiff1d(marked, edges)
-            if not np.isin(inner + 1, marked).all():
+        for entry in (entry for entry in self._entries if entry not in self._short):
+            if kind := self._kind_of_inner_marks(entry, np.append(edges, 0)):
                 self._account.doubt(
-                    f"episodes were taken from {decider}, but {entry.key!r} is also true inside some. "
-                    f"To end episodes there, use --episodes ends:{entry.key}."
+                    f"episodes were taken from {decider}, but {entry.key!r} "
+                    f"{'also changes' if kind == 'number' else 'is also true'} inside some. "
+                    f"To end episodes there, use --episodes {kind}:{entry.key}."
                 )
+                return
+
+    def _kind_of_inner_marks(self, entry: Entry, edges: np.ndarray) -> str | None:
+        """How `--episodes` would read the array, if it marks episodes elsewhere than at `edges`."""
+        if entry.is_called(vocabulary.END_FLAGS):
+            marked = flags.find_marks([entry], self._steps).boundaries
+            # A flag that stays true up to the episode's end, as robomimic's `dones` does, is no cause for doubt.
+            return None if np.isin(np.setdiff1d(marked, edges) + 1, marked).all() else "ends"
+        if entry.is_called(vocabulary.START_FLAGS):
+            return None if np.isin(flags.find_marks([entry], self._steps).boundaries, edges).all() else "starts"
+        if entry.is_called(vocabulary.NUMBERS):
+            return None if np.isin(flags.rows_with_new_number(entry), edges).all() else "number"
+        return None
+
+    def _of_offsets(self, entries: list[Entry]) -> Runs | None:
+        found = {
+            (kind, entry): runs
+            for entry in entries
+            for words, kind, read in _READINGS
+            if entry.is_called(words) and (runs := self._read(read, kind, entry))
+        }
+        runs = self._agreed(found)
+        return runs and runs._replace(spent=tuple(entry for _, entry in found))
 
     def _read(self, read: Callable[[Entry, int], Runs], kind: str, entry: Entry) -> Runs | None:
         try:

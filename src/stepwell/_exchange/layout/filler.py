@@ -9,6 +9,7 @@ from stepwell._exchange.arrays.column import Cursor
 from stepwell._exchange.layout import vocabulary
 from stepwell._exchange.layout.entries import Entry
 from stepwell._exchange.layout.runs import Runs
+from stepwell._exchange.source import Account
 from stepwell._schema.convert import Array
 from stepwell._tables.copying import FINISHES_EPISODE
 
@@ -46,6 +47,15 @@ def find_filler(name: str, entries: list[Entry], runs: Runs) -> Filler | None:
     keys, lasts = {entry.key for entry in per_row}, np.cumsum(runs.lengths)[runs.ends == FINISHES_EPISODE] - 1
     is_dreamers = bool(rewards) and {"is_first", "is_last"} <= keys and "discount" not in keys
     return Filler.LAST_ACTION if is_dreamers and len(lasts) and _are_blank(actions, lasts) else None
+
+
+def doubt_filler(name: str, filler: Filler, account: Account) -> None:
+    """Unless the file is named as Dreamer's and DrQ-v2's are, the zeros may be real actions and rewards."""
+    if not _LENGTH_IN_NAME.fullmatch(name):
+        account.doubt(
+            f"its zeros suggest a file of Dreamer's or DrQ-v2's. {filler.value} "
+            "If every row is a real step, use --episodes flat."
+        )
 
 
 def is_chunk(entries: list[Entry]) -> bool:

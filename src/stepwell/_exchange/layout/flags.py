@@ -79,6 +79,11 @@ def runs_of_numbers(entry: Entry, entries: list[Entry]) -> Runs:
     return Runs(runs.lengths, ends, streams)
 
 
+def rows_with_new_number(entry: Entry) -> Array:
+    """Empty, if it isn't one number for each step."""
+    return _changes(entry)[0] if entry.column.shape[1:] in ((), (1,)) else _NONE
+
+
 def _changes(entry: Entry) -> tuple[Array, Array]:
     """The rows at which the number changes, and what it changes to."""
     column, done, last = entry.column, 0, None

@@ -117,10 +117,12 @@ def _plan_flat(part: Part, entries: list[Entry], request: Request, may_have_fill
             plan.label_columns[entry.name] = entry.column
         else:
             misfits.append(entry)
-    _refuse(misfits, leader, f"{rows:,} steps in {np.count_nonzero(runs.ends):,} episodes")
+    count = np.count_nonzero(runs.ends)
+    _refuse(misfits, leader, f"{rows:,} steps in {count:,} {'episode' if count == 1 else 'episodes'}")
     if not part.is_time_aligned:
         _add_terminated(plan, entries, request)
     if plan.filler:
+        filler.doubt_filler(part.name, plan.filler, request.account)
         plan.runs = runs._replace(lengths=np.maximum(runs.lengths - 1, 0))
     return plan
 

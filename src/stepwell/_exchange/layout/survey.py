@@ -19,7 +19,7 @@ Parts = Callable[[], Iterator[Part]]
 def survey(parts: Parts, request: Request) -> Source:
     """Rows count as filler only if they do in every episode. In some, they are a first action of 0."""
     attempt = Account()
-    found = _Survey(parts, dataclasses.replace(request, account=attempt), may_have_filler=True)
+    found = _Survey(parts, dataclasses.replace(request, account=attempt), may_have_filler=request.episodes != "flat")
     if found.is_mixed:
         found = _Survey(parts, request, may_have_filler=False)
     else:

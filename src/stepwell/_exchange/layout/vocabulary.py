@@ -22,11 +22,13 @@ STARTS = re.compile(r"((episode|ep|traj|trajectory)_?)?(starts?|start_(idx|idxs|
 ENDS = re.compile(r"((episode|ep|traj|trajectory)_?)?(ends?|end_(idx|idxs|index|indices))")
 SPLITS = re.compile(r"((episode|ep|traj|trajectory)_?)?(index|indices|splits|boundaries)")
 LENGTHS = re.compile(r"((episode|ep|traj|trajectory|path|seq)s?_?)?(len|lens|length|lengths)")
+# Those of the above that can't be something else in one episode's file, as `start` can be a position.
+SURELY_OF_EPISODES = re.compile(r"(episode|ep|traj|trajectory)s?_.+|indices")
 
 
 def plain(key: str) -> str:
-    """In lower case, without the `next.` of LeRobot's and TorchRL's flags, or the `expert_` of demonstrations."""
-    return re.sub(r"^(next[./]|expert_|data/)", "", key.lower())
+    """In lower case, without a prefix such as the `next.` of LeRobot's and TorchRL's flags, or RLDS's `steps/`."""
+    return re.sub(r"^(next[./]|expert_|data/|steps/)", "", key.lower())
 
 
 def is_action(key: str) -> bool:
