@@ -331,3 +331,27 @@ def test_long_episodes_stream_within_the_ram_budget(tmp_path):
             [verb, tmp_path / (size + source), tmp_path / (size + to), "--ram", "12MB"] for size in ("small", "big")
         )
         assert rss_rise(*runs) < 12e6
+
+
+def test_the_report_names_attributes_that_belong_to_no_episode(store, tmp_path, caplog):
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        file["data/demo_0/actions"] = [1, 2]
+        file["data"].attrs["problem_info"] = "open the drawer"
+    with caplog.at_level("INFO", "stepwell"):
+        stepwell.import_table(tmp_path / "a.hdf5", store)
+    assert "are left out: 'problem_info'" in caplog.text
+
+
+def test_fields_that_would_share_a_key_in_hdf5_are_named(store, tmp_path):
+    store.table("t").add({"obs": 1, "action": 1, "actions": 2})
+    with pytest.raises(stepwell.FieldError, match="'action' and 'actions' would have the same key"):
+        stepwell.export_table(store.tables["t"], tmp_path / "a.hdf5")
+
+
+@pytest.mark.parametrize(("target", "fps"), [("a.npz", None), ("a.hdf5", None), ("lerobot:a", 30)])
+def test_an_export_of_an_empty_view_blames_the_view(target, fps, store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = store.table("t")
+    table.add_episode({"action": [1, 2]}, labels={"split": "train"})
+    with pytest.raises(stepwell.NotEnoughData, match='split="trian" is empty'):
+        stepwell.export_table(table.select_episodes({"split": "trian"}), target, fps=fps)

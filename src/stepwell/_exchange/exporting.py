@@ -10,6 +10,7 @@ import numpy as np
 from stepwell._api import episodes, store
 from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, View, fixed_steps, rule_of, table_of
+from stepwell._read.subsets import FixedSteps
 from stepwell._tables import usage
 
 # Is told the share of the work that is done, from 0 to 1.
@@ -18,6 +19,11 @@ Progress = Callable[[float], object]
 
 def steps_at_once(table: StepsOfTable) -> int:
     return usage.steps_at_once(handle_of(table))
+
+
+def steps_of(source: StepsOfTable) -> FixedSteps:
+    """Refuses an empty view, in words that say what it selects."""
+    return fixed_steps(source, may_be_empty=not isinstance(source, View))
 
 
 def episodes_of(source: StepsOfTable) -> Iterator[episodes.Episode]:

@@ -11,6 +11,7 @@ from stepwell._exchange.arrays.column import Container
 from stepwell._exchange.layout import parts, survey
 from stepwell._exchange.layout.parts import Groups, Part
 from stepwell._exchange.source import Request, Source, reading
+from stepwell._schema import names
 
 Opener = Callable[[Path, Request], contextlib.AbstractContextManager[Container]]
 _MASKS = "mask/"
@@ -21,6 +22,7 @@ _NAMES_AT_ONCE = 1024
 def survey_file(container: Container, request: Request) -> Source:
     groups = parts.find_groups(container, request)
     if groups is None:
+        _note_attributes(container, "", request)
         part = Part("", parts.columns_of(container, parts.flat_keys(container), request))
         return survey.survey(lambda: iter([part]), request)
     ours = json.loads(container.attributes("").get(notes.NOTES, "null"))
@@ -51,6 +53,9 @@ def survey_files(folder: Path, files: list[Path], open_file: Opener, request: Re
 def _parts_of_groups(container: Container, groups: Groups, prefix: str, ours: Any, request: Request) -> Iterator[Part]:
     if not ours and not request.episodes:
         request.account.note(f"Each set of arrays, such as {next(iter(groups.episodes))!r}, is an episode.")
+    if not ours:
+        for outer in dict.fromkeys(["", next(iter(groups.episodes)).rpartition("/")[0]]):
+            _note_attributes(container, outer, request)
     masks = _read_masks(container, groups, ours["masks"] if ours else [], request)
     for group, keys in groups.episodes.items():
         is_group = next(iter(keys.values())).startswith(group + "/")
@@ -64,6 +69,15 @@ def _parts_of_groups(container: Container, groups: Groups, prefix: str, ours: An
         place, labels = notes.of_episode(attributes)
         columns = parts.columns_of(container, keys, request, ours["keys"])
         yield Part(group, columns, labels | its_masks, ours["keys"], is_time_aligned=True, place=place)
+
+
+def _note_attributes(container: Container, group: str, request: Request) -> None:
+    """Of a group that is no episode. Most files have some, so they are no cause for a warning."""
+    if found := container.attributes(group):
+        owner = repr(group) if group else "the file"
+        request.account.note(
+            f"The attributes of {owner} belong to no one episode, and are left out: {names.some(found)}."
+        )
 
 
 def _labels(attributes: dict[str, Any], request: Request) -> dict[str, Any]:

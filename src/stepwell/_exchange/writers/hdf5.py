@@ -10,7 +10,7 @@ import numpy as np
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, fixed_steps, table_of
+from stepwell._api.view import StepsOfTable, table_of
 from stepwell._errors import FieldError, NotEnoughData
 from stepwell._exchange import exporting, notes, npz_keys
 from stepwell._exchange.arrays.hdf5 import keep_cache_small
@@ -39,7 +39,7 @@ class _Export:
     def __init__(self, source: StepsOfTable, file: h5py.File) -> None:
         self._source, self._table, self._file = source, table_of(source), file
         self._where, self._at_once = handle_of(source).where, exporting.steps_at_once(source)
-        self._fields, self._steps = dict(source.fields), fixed_steps(source, may_be_empty=True)
+        self._fields, self._steps = dict(source.fields), exporting.steps_of(source)
         self._keys = _keys_of(self._fields, self._where)
         if self._table.alpha is not None:
             self._fields[notes.PRIORITY], self._keys[notes.PRIORITY] = Field((), np.float64), notes.PRIORITY
@@ -116,10 +116,14 @@ def _keys_of(fields: schema.Fields, where: str) -> dict[str, str]:
         return f"next_obs/{earlier}" if earlier != name and earlier in fields else f"obs/{name}"
 
     keys = {name: npz_keys.key_of(key_of(name)) for name in fields}
-    if len({*keys.values(), notes.PRIORITY}) <= len(keys):
-        raise FieldError(
-            f"{where}: two of {names.some(fields)} would have the same key in HDF5. An .npz holds any table."
-        )
+    holders = {notes.PRIORITY: "the priorities"}
+    for name, key in keys.items():
+        if key in holders:
+            raise FieldError(
+                f"{where}: {holders[key]} and {name!r} would have the same key in HDF5, {key!r}. "
+                "An .npz holds any table."
+            )
+        holders[key] = repr(name)
     names.check_names(keys.values(), where)
     return keys
 

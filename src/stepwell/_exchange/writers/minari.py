@@ -18,7 +18,7 @@ from minari.dataset.minari_storage import METADATA_FILE_NAME
 from stepwell._api import episodes
 from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, View, fixed_steps, table_of
+from stepwell._api.view import StepsOfTable, table_of
 from stepwell._errors import AlreadyExists, FieldError, StepwellError, UsageError, os_errors
 from stepwell._exchange import exporting, minari_ids
 from stepwell._exchange.notes import NOTES, PRIORITY, for_episode, of_table
@@ -60,7 +60,7 @@ def _set_id(metadata: Path, dataset_id: str) -> None:
 class _Export:
     def __init__(self, source: StepsOfTable, options: dict[str, Any], progress: exporting.Progress) -> None:
         self._source, self._table, self._fields, self._progress = source, table_of(source), source.fields, progress
-        self._steps = fixed_steps(source, may_be_empty=not isinstance(source, View))
+        self._steps = exporting.steps_of(source)
         self._pairs = [
             name for name in self._fields if name.partition("/")[0] in ("obs", "info") and self._paired(name)
         ]

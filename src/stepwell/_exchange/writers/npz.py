@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stepwell._api.handles import handle_of
-from stepwell._api.view import StepsOfTable, View, fixed_steps, table_of
+from stepwell._api.view import StepsOfTable, table_of
 from stepwell._exchange import exporting, npz_keys
 from stepwell._exchange.arrays import npy
 from stepwell._os import atomic
@@ -43,7 +43,7 @@ class _Export:
     ) -> None:
         self._scratch = scratch
         self._table, self._archive, self._progress = table_of(source), archive, progress
-        self.steps = fixed_steps(source, may_be_empty=not isinstance(source, View))
+        self.steps = exporting.steps_of(source)
         self._at_once, usage = exporting.steps_at_once(source), self._table.usage()
         self._written, self._total = 0, max(1, usage.raw_bytes * len(self.steps) // max(1, usage.steps))
 

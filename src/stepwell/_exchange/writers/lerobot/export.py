@@ -11,7 +11,7 @@ from stepwell._api.episodes import Episode
 from stepwell._api.handles import handle_of
 from stepwell._api.view import StepsOfTable, table_of
 from stepwell._errors import FieldError, NotEnoughData, UsageError, warn
-from stepwell._exchange.exporting import Progress, episodes_of, held_still, steps_at_once
+from stepwell._exchange.exporting import Progress, episodes_of, held_still, steps_at_once, steps_of
 from stepwell._exchange.writers.lerobot.data_set import DataSet
 from stepwell._exchange.writers.lerobot.features import BOOKKEEPING, Feature, is_task, plan
 from stepwell._os.atomic import whole_folder
@@ -39,7 +39,7 @@ def export_lerobot(source: StepsOfTable, folder: Path, fps: float, progress: Pro
 
 class _Export:
     def __init__(self, source: StepsOfTable, fps: float) -> None:
-        self._source, self._fps, self._steps_at_start = source, fps, len(source)
+        self._source, self._fps, self._steps_at_start = source, fps, len(steps_of(source))
         self._where, fields = handle_of(source).where, source.fields
         if not self._steps_at_start:
             raise NotEnoughData(f"{self._where} has no steps to export.")
