@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -211,3 +212,48 @@ def test_a_drop_in_takes_labels_and_views_and_refuses_the_rest(path):
             with pytest.raises(stepwell.StepwellError, match="drop-in"):
                 call()
         assert store.copy_table(table, "own").delete_episodes(0) == 1
+
+
+def test_a_deleted_running_episode_does_not_go_on_once_its_steps_are_gone(store):
+    table = store.table("replay")
+    for stream in (0, "named", 1):
+        table.add({"x": 0}, stream=stream)
+    table.delete_episodes([0, 1])
+    table.discard()
+    batch = table.get([table.add({"x": 1}, stream=stream) for stream in (0, "named", 1)])
+    assert (batch.episode.tolist(), batch.t.tolist()) == ([3, 4, 2], [0, 0, 1])
+
+
+def test_a_copy_holds_few_episodes_labels_at_a_time(path):
+    with stepwell.open(path, ram="16MB") as store:
+        table = store.table("demos")
+        for number in range(100):
+            table.add_episode({"x": [number] * 2}, labels={"number": number, "note": "x" * 60_000})
+        tracemalloc.start()
+        try:
+            copy = store.copy_table(table, "copy")
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert peak < 2_000_000
+        assert [(len(episode), episode.labels["number"]) for episode in copy.episodes()] == [(2, n) for n in range(100)]
+
+
+def test_an_episode_too_long_for_ram_is_refused_with_a_ram_that_will_do(path):
+    steps = {"x": np.zeros(100_000, np.uint8)}
+    with stepwell.open(path, ram="4MB") as store:
+        with pytest.raises(ValueError, match=r"episode of 100,000 steps.*minimum is ram='6MB'"):
+            store.table("demos").add_episode(steps)
+        assert not len(store.table("demos"))
+    with stepwell.open(path, ram="6MB") as store:
+        episode = store.table("demos").add_episode(steps)
+        with pytest.raises(ValueError, match="minimum is ram="):
+            store.table("best").add_episode(episode)
+
+
+def test_a_full_store_says_that_deleted_steps_still_count(path):
+    with stepwell.open(path, disk="400kB") as store:
+        table, steps = store.table("demos"), {"x": np.zeros((1000, 15))}
+        table.delete_episodes([table.add_episode(steps)])
+        with pytest.raises(stepwell.StoreFull, match="1,000 steps, counting the deleted ones"):
+            table.add_episode(steps)

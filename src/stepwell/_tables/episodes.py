@@ -79,13 +79,28 @@ def require_readable(table: OpenTable, id: int) -> int:
 def delete(handle: TableHandle, ids: Array) -> int:
     """Deletes these episodes, and returns how many of them were still there."""
     handle.store.require_writable()
-    with handle.store._engine.changing:
+    with handle.store.locked:
         table, ids = handle._current(), np.unique(ids)
         is_live = (ids >= _begun(table).start) | np.isin(ids, stream_starts(table).episodes)
         if len(ids := ids[is_live & ~table.entry.deleted.contains(ids)]):
             runs = Deletions.of(ids, until=table.native.span()[1]).dump()
-            table.store.journal.commit(["delete", table.table_id, runs], urgent=True)
+            with handle.store._engine.changing:
+                table.store.journal.commit(["delete", table.table_id, runs], urgent=True)
+            _cut_streams_in(table, ids)
         return len(ids)
+
+
+def _cut_streams_in(table: OpenTable, episode_ids: Array) -> None:
+    """Cuts this process's streams whose running episode is one of these.
+
+    A stream also notices a deletion at its next step, but by then eviction may have taken the record of it.
+    """
+    keys = table.native.open_streams()
+    newest = np.array(sorted(keys), np.int64)
+    newest = newest[newest >= table.native.span()[0]]
+    headers = table.headers_of(newest)
+    for id in newest[np.isin(headers[:, EPISODE], episode_ids) & (headers[:, FLAGS] & FINISHES == 0)].tolist():
+        table.native.end(keys[id], cut=True)
 
 
 def find(handle: TableHandle, id: int) -> Span:
