@@ -1,7 +1,7 @@
 """The one way to add steps again, with their streams, ends and cuts: for repairs, imports, exports and rebuilds."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from stepwell._errors import UsageError
 from stepwell._schema import arguments, names, pieces, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
+from stepwell._schema.labels import MAX_LABEL_BYTES
 from stepwell._tables import episodes, labelling, usage
 from stepwell._tables.store_handle import WritePolicy
 from stepwell._tables.table_handle import Key, TableHandle
@@ -61,6 +62,22 @@ class PlaceReader:
         self._running = np.array(list(running or ()), np.int64)
         self.streams: dict[int, int] = {}  # those that go on, by the id of their newest step so far
         self._first_steps: dict[int, int] = {}  # the episodes that begin in the last piece, by their rows in it
+
+    def with_room_for_labels(self, id_pieces: Iterable[Array]) -> Iterator[Array]:
+        """Cuts the pieces further, so that the labels of each fit `ram`. Read each before taking the next."""
+        source, room = self._source, self._source.store.piece_bytes
+        most = max(1, room // MAX_LABEL_BYTES)
+        for ids in id_pieces:
+            with source.store.locked:
+                starts = self._episode_starts(ids) if labelling.tape_bytes(source) > room else ids[:0]
+            yield from np.split(ids, ids.searchsorted(starts[most::most]))
+
+    def _episode_starts(self, ids: Array) -> Array:
+        """Those of the next `ids` that will bring their episode's labels. Under the lock."""
+        ids = ids[self._source.are_readable(ids)]
+        headers = self._source._open().headers_of(ids)
+        has_previous = np.isin(ids - headers[:, BACK], np.concatenate([ids, np.fromiter(self.streams, np.int64)]))
+        return np.asarray(ids[(headers[:, FLAGS] & OPENS != 0) | ~has_previous])
 
     def read(self, ids: Array) -> Places:
         with self._source.store.locked:
@@ -210,7 +227,7 @@ def copy_steps(source: TableHandle, ids: range, target: TableHandle, fill: Fill 
     places, writer = PlaceReader(source, ids, running=running), StepWriter(target, source.where)
     step_bytes = sum(map(fixed_size, target.fields.values()))
     at_once = max(1, min(usage.steps_at_once(source), source.store.piece_bytes // (step_bytes + 256)))
-    for some in pieces.of_range(ids, at_once):
+    for some in places.with_room_for_labels(pieces.of_range(ids, at_once)):
         if piece := read_piece(source, places, some):
             writer.add(
                 {**piece.steps, **(fill(piece.ids) if fill else {})}, piece.places, piece.priorities, piece.labels

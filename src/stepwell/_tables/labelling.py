@@ -28,8 +28,13 @@ _MAX_LISTED_KEYS = 1000
 
 
 def has_any(handle: TableHandle) -> bool:
+    return tape_bytes(handle) > 0
+
+
+def tape_bytes(handle: TableHandle) -> int:
+    """What all labels take, with the outdated ones that haven't been tidied away."""
     start, end = label_log.span(handle._current())
-    return start < end
+    return end - start
 
 
 def of_episode(handle: TableHandle, episode: int) -> Labels:

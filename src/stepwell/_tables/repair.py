@@ -27,7 +27,7 @@ def close_gaps(table: TableHandle, bad: list[range]) -> tuple[str, int]:
     edges = [old.start, *bounds.tolist(), old.stop]
     try:
         for sound in map(range, edges[::2], edges[1::2]):
-            for piece in pieces.of_range(sound, at_once):
+            for piece in places.with_room_for_labels(pieces.of_range(sound, at_once)):
                 deleted += _move(table, piece, places, writer)
     finally:
         writer.cut_all()

@@ -39,7 +39,7 @@ def copy_table(
         reader, writer = copying.PlaceReader(source, steps.span, steps.contains), copying.StepWriter(draft, draft.where)
         fields, new_ends = None if transform else declared, _NewEnds(source)
         successors = _SuccessorCheck(source, draft.where)
-        for ids in steps.pieces(usage.steps_at_once(source)):
+        for ids in reader.with_room_for_labels(steps.pieces(usage.steps_at_once(source))):
             if (piece := copying.read_piece(source, reader, ids)) is None:
                 continue
             if transform:

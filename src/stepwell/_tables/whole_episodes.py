@@ -8,11 +8,15 @@ import numpy as np
 
 from stepwell._engine.layout import END_FLAGS, is_flag
 from stepwell._errors import FieldError, UsageError
+from stepwell._os.guards import Finally
 from stepwell._schema import arguments, convert, names, pieces, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size
 from stepwell._tables import adding, copying, episodes, labelling, usage
 from stepwell._tables.table_handle import TableHandle
+
+# The steps go in a piece at a time, but their ids, flags and priorities are held for the whole episode.
+_BYTES_FOR_STEP, _BYTES_FOR_COPIED_STEP = 24, 64
 
 
 class _Steps(NamedTuple):
@@ -35,14 +39,31 @@ def add_steps(target: TableHandle, steps: Any, labels: bytes, priorities: Array 
         source = _Steps(parts.count, flat, lambda start: parts.take(parts.starting_at(start)), {})
     else:
         source = _Steps(len(schema.clean(flat, fields, True, where)[0]), flat, lambda start: flat, {})
-    _refuse_inner_ends(flat, fields, where)
-    return _add(target, source, labels, priorities)
+    with _charged(target, source.length, _BYTES_FOR_STEP):
+        _refuse_inner_ends(flat, fields, where)
+        return _add(target, source, labels, priorities)
 
 
 def add_copy(
     target: TableHandle, source: TableHandle, span: episodes.Span, labels: bytes, priorities: Array | None
 ) -> int:
     """Adds a copy of the source's steps in `span`, which keep their priorities unless others are given."""
+    with _charged(target, span.length, _BYTES_FOR_COPIED_STEP):
+        return _add_copy(target, source, span, labels, priorities)
+
+
+def _charged(target: TableHandle, length: int, step_bytes: int) -> Finally:
+    """Counts what a long episode holds towards `ram` for the time of a `with` block, or refuses it."""
+    budget, size = target.store._engine.budget, length * step_bytes
+    if size <= budget.piece_bytes:
+        size = 0
+    budget.require(size, f"{target.where}: adding an episode of {length:,} steps in one call")
+    return Finally(lambda: budget.charge("long episode", 0), lambda: budget.charge("long episode", size))
+
+
+def _add_copy(
+    target: TableHandle, source: TableHandle, span: episodes.Span, labels: bytes, priorities: Array | None
+) -> int:
     ids, at_once = episodes.ids_of(source, span), usage.steps_at_once(source)
     if priorities is None and source.alpha is not None and target.alpha is not None:
         priorities = arguments.priorities(source.priorities(ids), target.alpha, target.where)
