@@ -177,9 +177,10 @@ class Allocator:
         if table.entry.pinned:
             why = table.why_pinned
         least = (self._disk + self._shortfall() - self._available()) * 130 // 128 + 8192
+        steps = "steps, counting the deleted ones" if table.entry.deleted else "steps"
         error = StoreFull(
             f"{location} is full: {table.where} holds {table.size():,} "
-            f"steps, and disk={self._disk:,} bytes has no room for the next; {why}. The minimum for this call is "
+            f"{steps}, and disk={self._disk:,} bytes has no room for the next; {why}. The minimum for this call is "
             f"about disk={least:,}. Raise `disk`, or discard steps.{location.advice_if_full}"
         )
         error._is_over_budget = True  # noqa: SLF001
