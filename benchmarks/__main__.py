@@ -87,5 +87,5 @@ else:
             [sys.executable, "-m", "benchmarks", name], stdout=subprocess.PIPE, text=True, check=True
         )
         table += [line for line in output.stdout.splitlines() if line.startswith("|")]
-        print(*(line for line in output.stdout.splitlines() if not line.startswith("|")), sep="\n", flush=True)
+        print(output.stdout, end="", flush=True)
     print(*table, sep="\n")
