@@ -51,12 +51,7 @@ class Bfloat16(Form):
         return halves.view(bfloat16.dtype())
 
     def unpack(self, packed: Array) -> Array:
-        # Each half is widened to 32 bits and written two bytes too high. It lands in the upper half of its own float,
-        # and its zeros in the lower half of the next. That is twice as fast as a cast or a shift.
-        floats = np.empty(packed.size + 1, np.float32)
-        floats[0] = 0
-        np.ndarray(packed.shape, np.uint32, buffer=floats, offset=2)[...] = packed.view(np.uint16)
-        return floats[:-1].reshape(packed.shape)
+        return packed.astype(np.float32)
 
 
 class OneHot(Form):
