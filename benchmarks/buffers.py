@@ -63,6 +63,10 @@ def ten_times_ram(path: Path, chunks: list[Step], ram: int = 64_000_000) -> Step
     while buffer.store.usage().disk_bytes < 10 * ram:
         buffer.fill(chunks)
     buffer.store.flush()
+    # Filling can take minutes, and some kernels drop the pages that have lain idle meanwhile.
+    with (path / "stepwell.data").open("rb") as file:
+        while file.read(1 << 20):
+            pass
     return buffer
 
 
