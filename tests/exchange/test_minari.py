@@ -134,6 +134,7 @@ def step(**more):
         ({"obs": 0}, {}, "lacks 'next_obs', 'action'"),
         (step(next_obs=0.5), {}, "'obs' has no match"),
         (step(blob=b"x"), {}, "no type for 'blob'"),
+        (step(info={".": 1}), {}, "no place for the field 'info/.'"),
         (step(say="a\0b"), {}, "Minari refused"),
         (step(), {"env": "CartPole-v1"}, "doesn't fit the space"),
         (step(), {"jpeg_encoding": True}, "lossless"),

@@ -97,7 +97,9 @@ class _Export:
             is_odd = field.dtype is not str and (is_ragged(field) or (spaced and field.dtype.kind == "c"))
             if is_odd or bfloat16.is_it(field.dtype):
                 raise FieldError(f"{where}: Minari has no type for {name!r}, a {field}. An .npz holds any table.")
-            if (top in PER_STEP and not spaced and top != name) or name == PRIORITY:
+            # To HDF5, a key "." is the group that holds it.
+            is_reserved = name == PRIORITY or "." in name.split("/")
+            if is_reserved or (top in PER_STEP and not spaced and top != name):
                 raise FieldError(f"{where}: Minari has no place for the field {name!r}. An .npz holds any table.")
 
     def _spaces(self, env: Any) -> dict[str, Any]:
