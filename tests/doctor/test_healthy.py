@@ -9,6 +9,8 @@ import pytest
 from support import traces
 from support.doctor import JOBS, Run, has_settled, in_turns, marked_line
 
+from stepwell._doctor.run.replay import replay
+
 FILLING = {
     "preallocated": ("preallocated", "ReplayBuffer.observations"),
     "bounded_deque": ("bounded", "bounded_deque.replay"),
@@ -102,3 +104,12 @@ def test_freed_pages_are_told_from_a_leak(runs):
     run = runs["retention"]
     assert (run.report["verdict"], run.finding["kind"]) == ("stable", "allocator"), run.err
     assert 85 < float(re.search(r"held ([\d.]+) MB", run.finding["advice"])[1]) <= 101
+
+
+@pytest.mark.parametrize("name", ["preallocated", "in_sqlite"])
+def test_the_task_history_of_ray_is_not_reported_however_it_grows(name, tmp_path):
+    log = traces.unpack(name, tmp_path)
+    assert replay(log).findings
+    log.write_text(log.read_text().replace('"name":"the driver"', '"name":"gcs_server"'))
+    report = replay(log).as_json()
+    assert (report["verdict"], report["findings"]) == ("stable", [])

@@ -19,6 +19,8 @@ _RAY_HISTORY = 1e9
 
 def diagnose(case: Case, is_silent: bool) -> Finding | None:
     """None while the evidence is too thin."""
+    if case.process.name == "gcs_server" and case.rise < _RAY_HISTORY:
+        return None
     if case.gauge == "file":
         return _mapped_file(case)
     if case.gauge == "copied":
@@ -58,8 +60,7 @@ def _explain(evidence: Evidence) -> Finding | None:
 
 
 def _is_more_than_creep(case: Case, least: float) -> bool:
-    is_history = case.process.name == "gcs_server" and case.rise < _RAY_HISTORY
-    return case.rise >= least and case.trend.steps != 2 and not is_history
+    return case.rise >= least and case.trend.steps != 2
 
 
 def _from_outside(case: Case) -> Finding | None:
