@@ -1,5 +1,7 @@
 """Jobs that die, most of them of unmodified libraries."""
 
+import contextlib
+import itertools
 import mmap
 import multiprocessing
 import os
@@ -142,6 +144,21 @@ def slowly_of_memory():
     limit(resource.RLIMIT_AS, pages * resource.getpagesize() + 1_000 * MB)
     for _ in rounds():
         KEPT.append(b"x" * (2 * MB))
+
+
+def stuck_at_its_descriptors():
+    limit(resource.RLIMIT_NOFILE, 200)
+    for _ in itertools.islice(rounds(), 800):
+        with contextlib.suppress(OSError):
+            KEPT.append(open(os.devnull))  # stuck_at_its_descriptors  # noqa: SIM115
+
+
+def stuck_at_its_memory():
+    pages = int(Path("/proc/self/statm").read_text().split()[5])
+    limit(resource.RLIMIT_DATA, pages * resource.getpagesize() + 500 * MB)
+    for _ in itertools.islice(rounds(), 800):
+        with contextlib.suppress(MemoryError):
+            KEPT.append(b"x" * (2 * MB))  # stuck_at_its_memory
 
 
 def of_a_bug():

@@ -115,14 +115,23 @@ def is_loading(process: Process, now: float) -> bool:
 
 
 def find(record: Record) -> list[Case]:
-    found = []
-    for process in record.processes:
-        cases = {case.gauge: case for case in _of_process(process, record.now) if _still_matters(case, record)}
-        found += [case for case in cases.values() if not _is_shadow(case, cases)]
-    return found
+    found = [case for process in record.processes for case in of_process(process, record.now)]
+    return [case for case in found if still_matters(case.process, case.age, record)]
 
 
-def _of_process(process: Process, now: float) -> Iterator[Case]:
+def of_process(process: Process, now: float) -> list[Case]:
+    cases = {case.gauge: case for case in _growing(process, now)}
+    return [case for case in cases.values() if not _is_shadow(case, cases)]
+
+
+def still_matters(process: Process, age: float, record: Record) -> bool:
+    """What a worker took went with it. That matters if the job ends soon after, or the worker was killed."""
+    if process.died is None or process is record.driver or process.exit_code:
+        return True
+    return record.now - process.died <= max(min(age, 60), 5)
+
+
+def _growing(process: Process, now: float) -> Iterator[Case]:
     now = now if process.died is None else process.died
     for gauge, least in LEAST.items():
         if (gauge == "copied" and not process.is_forked) or (process.died and gauge not in process.surveys):
@@ -161,14 +170,6 @@ def _warm(process: Process, gauge: str, now: float) -> float:
     if not process.loaded or TOPICS.get(gauge) not in ("memory", "gpu") or is_loading(process, now):
         return process.imported
     return max(process.imported, process.loaded + 2 * LOAD_CHECK)
-
-
-def _still_matters(case: Case, record: Record) -> bool:
-    """What a worker took went with it. That matters if the job ends soon after, or the worker was killed."""
-    died = case.process.died
-    if died is None or case.process is record.driver or case.process.exit_code:
-        return True
-    return record.now - died <= max(min(case.age, 60), 5)
 
 
 def _is_shadow(case: Case, cases: dict[str, Case]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stepwell._doctor.diagnose import cases, file_growth, forecast, handles, memory, postmortem, questions
+from stepwell._doctor.diagnose import cases, file_growth, forecast, handles, memory, postmortem, questions, stuck
 from stepwell._doctor.diagnose.advice import ADVICE
 from stepwell._doctor.diagnose.cases import Case
 from stepwell._doctor.diagnose.findings import Finding, Strength, show_time
@@ -36,6 +36,7 @@ def diagnose(record: Record) -> Diagnosis:
     for process, _, finding in piles:
         by_process.setdefault(process, []).append(finding)
     findings = [finding for _, finding in explained if finding]
+    findings += _stopped_by_a_limit(record, findings)
     findings += file_growth.without_onlookers([finding for *_, finding in piles if finding])
     return Diagnosis(
         _report(record, findings, explained),
@@ -69,6 +70,20 @@ def _explain(case: Case, record: Record) -> Finding | None:
         reason = "attached" if not record.has_probes else "lost_path" if case.process.lost_path else "no_probe"
         finding.remedy = f"{finding.remedy} {ADVICE[reason]}".strip()
     return finding
+
+
+def _stopped_by_a_limit(record: Record, known: list[Finding]) -> list[Finding]:
+    """A leak that has come to rest at a limit is a leak all the same."""
+    found: list[Finding] = []
+    for case, limit in stuck.find(record):
+        finding = _explain(case, record)
+        named = {(each.pid, each.resource) for each in (*known, *found)}
+        if finding and finding.verdict == "leak" and (finding.pid, finding.resource) not in named:
+            process = record.find(finding.pid)
+            finding.curve = (process.series.times, process.series[case.gauge])
+            finding.limit, finding.seconds_to_limit, finding.doubt = limit, 0.0, ""
+            found.append(finding)
+    return found
 
 
 def _piles(record: Record, growing: list[Case]) -> Iterator[tuple[Process, str, Finding | None]]:

@@ -106,6 +106,8 @@ class Finding:
             return ""
         in_bytes = self.resource in IN_BYTES and not self.limit.name.startswith("file")
         total = show_size(self.limit.total) if in_bytes else f"{self.limit.total:,.0f}"
+        if self.seconds_to_limit == 0:
+            return f"; it has reached the {self.limit.name}, {total}"
         return f"; the {self.limit.name}, {total}, is {show_time(self.seconds_to_limit)} away"
 
 

@@ -28,6 +28,12 @@ class Series:
     def times(self) -> Array:
         return self._rows[:, 0]
 
+    def until(self, time: float) -> "Series":
+        """A copy without the later readings."""
+        earlier = Series(self._names)
+        earlier._rows = self._rows[self.times <= time]
+        return earlier
+
     def add(self, time: float, values: Sequence[float]) -> None:
         self._rows = np.vstack([self._rows, [time, *values]])
         if len(self._rows) - self._old > _KEPT:
