@@ -13,7 +13,9 @@ from support.doctor import Run
 
 SCRIPT = EXAMPLES / "leaking_learner.py"
 ITERATIONS = 42
-LEAKING = ["--headroom", "300MB", "--pace", 0.8, "--iterations", ITERATIONS]
+# The leak reaches its limit after 30 iterations. Under stress another suite shares the cores, and slows the doctor.
+PACE = 2.0 if STRESS else 0.8
+LEAKING = ["--headroom", "300MB", "--pace", PACE, "--iterations", ITERATIONS]
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +69,17 @@ def test_the_callback_puts_metrics_in_the_results(guarded):
 
 if STRESS:
 
-    def test_without_the_guard_the_run_dies_at_its_limit(ppo):
+    def test_without_the_guard_the_run_fails_at_its_limit(ppo):
         run = ppo(*LEAKING)
-        assert run.report["exit_code"] != 0 and 10 < iterations(run)[-1] < ITERATIONS
+        if run.report["exit_code"]:
+            assert 10 < iterations(run)[-1] < ITERATIONS
+        else:
+            # RLlib swallows a MemoryError that comes as it fetches the samples, and goes on without any.
+            assert "MemoryError" in run.err and 10 * 64 < summary(run.out)["steps"] < ITERATIONS * 64
         assert run.finding["seconds_to_limit"] == 0
         check_diagnosis(run)
 
     def test_a_healthy_run_raises_no_alarm(ppo):
         run = ppo("--healthy", "--pace", 0.3, "--iterations", 200)
-        assert run.report == {"verdict": "stable", "exit_code": 0, "findings": []}, run.err
+        assert run.report == {"verdict": "stable", "exit_code": 0, "findings": [], "settled": True}, run.err
         assert "gains" not in run.err, run.err
