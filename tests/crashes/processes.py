@@ -67,16 +67,22 @@ class _Killer:
         return die() if self._left < 0 else None
 
 
-def kill_at_each_call(job, stride=1):
-    """Runs `job` in a child for each n, and yields after each death, until one gets through."""
+def kill_at_call(job, n):
+    """Runs `job` in a child. Returns whether it got as far as its n-th call, and was killed there."""
 
-    def child(n):
+    def child():
         with shim.hooked(_Killer(n)):
             job()
 
+    code = wait(fork(child))
+    assert code in (0, -signal.SIGKILL)
+    return bool(code)
+
+
+def kill_at_each_call(job, stride=1):
+    """Runs `job` in a child for each n, and yields after each death, until one gets through."""
     n = 0
-    while code := wait(fork(child, n)):
-        assert code == -signal.SIGKILL
+    while kill_at_call(job, n):
         yield n
         n += stride
     assert n >= 5

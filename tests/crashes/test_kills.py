@@ -138,6 +138,33 @@ def test_a_kill_at_each_write(tmp_path, scene):
     processes.report(f"kills at each write, {scene}", {"kills": kills})
 
 
+def test_a_priority_that_one_kill_tore_is_not_lost_to_the_next(tmp_path):
+    ram, start, path = processes.use_path("pread"), tmp_path / "start", tmp_path / "store"
+    old, new = [1.0, 2.0, 9.0], [3.0, 4.0, 9.0]
+    with stepwell.open(start, ram=ram) as store:
+        store.table("t", alpha=0.5).extend({"x": [0, 1, 2]}, priorities=old)
+
+    def start_over():
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(start, path)
+
+    def set_priorities():
+        stepwell.open(path, ram=ram).tables["t"].set_priorities([0, 1], new[:2])
+
+    def go_on_with_another_table():
+        stepwell.open(path, ram=ram).table("other").add({"x": 0})
+
+    start_over()
+    for first in processes.kill_at_each_call(set_priorities):
+        for second in processes.kill_at_each_call(go_on_with_another_table):
+            with stepwell.open(path, ram=ram) as store:
+                found = store.tables["t"].priorities([0, 1, 2])
+            assert ((found == old) | (found == new)).all(), (first, second, found)
+            start_over()
+            processes.kill_at_call(set_priorities, first)
+        start_over()
+
+
 def test_a_store_whose_creation_was_killed_can_be_created_again(path):
     for _ in processes.kill_at_each_call(lambda: stepwell.open(path).close()):
         with stepwell.open(path) as store:

@@ -138,7 +138,9 @@ def _take_over(engine: Engine, options: Options) -> None:
     journal.adopt()
     with engine.changing:
         dirty = journal.catalog.settings.dirty
-        if not (dirty and recovery.heads_survived(engine, engine.table)):
+        if dirty and recovery.heads_survived(engine, engine.table):
+            recovery.finish_setting_priorities(engine, engine.table)
+        else:
             session.set(Word.FILE, 0)
             if dirty or moved or (journal.at.flaws and not in_step):
                 journal.renew()

@@ -1,5 +1,6 @@
 """Finds the steps again after a crash, or after the filesystem has dropped some. All under the lock."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from stepwell._engine.journal import Word, heads_size
 from stepwell._engine.layout import Tape
 from stepwell._engine.open_store import OpenStore
 from stepwell._engine.open_table import OpenTable
+from stepwell._errors import FileError
 
 # Heads that outlived their writer in the page cache are believed once this many of the newest steps verify.
 _SPOT_CHECK = 2048
@@ -37,6 +39,15 @@ def heads_survived(store: OpenStore, tables: Tables) -> bool:
             if _unsound_steps(tables(table_id), head.next - _SPOT_CHECK if store.is_local else 0):
                 return False
     return True
+
+
+def finish_setting_priorities(store: OpenStore, tables: Tables) -> None:
+    """Only the heads tell a priority that a kill tore from a damaged one, and they may not survive the next crash."""
+    for table_id in store.catalog.entries:
+        if Checkpoint(*store.session.checkpoint(table_id)).summed < 0:
+            # The store must open on a full disk too. The table's first use tries again.
+            with contextlib.suppress(FileError):
+                tables(table_id).native.settle(priorities=True)
 
 
 def restore_flushed(store: OpenStore) -> None:
