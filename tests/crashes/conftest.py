@@ -12,7 +12,8 @@ HERE = Path(__file__).parent
 # Only for a hang.
 TIMEOUT = 7200 if STRESS else 1800
 _ASAN_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=512"}
-_TSAN_OPTIONS = {"TSAN_OPTIONS": f"report_thread_leaks=0:suppressions='{HERE / 'intended_races.txt'}'"}
+# An intended race is known by the stack of its write, which a shorter history may have forgotten.
+_TSAN_OPTIONS = {"TSAN_OPTIONS": f"report_thread_leaks=0:history_size=7:suppressions='{HERE / 'intended_races.txt'}'"}
 
 
 @pytest.fixture(scope="session")
