@@ -53,8 +53,10 @@ long: system-packages .venv/.installed
 docs: .venv/.installed
 	.venv/bin/pytest -q --doctest-modules src tests/test_docs.py
 
-# The crash tests take most of the time, so each of their files is a job of its own.
-STRESSED := $(addprefix stress/,$(or $(ONLY),$(filter-out tests/crashes,$(SUITES)) $(wildcard tests/crashes/test_*.py)))
+# The crash tests take most of the time, so each of their files is a job of its own. The longest goes first.
+LONGEST := tests/crashes/test_interrupts.py
+STRESS_JOBS := $(LONGEST) $(filter-out tests/crashes $(LONGEST),$(SUITES) $(wildcard tests/crashes/test_*.py))
+STRESSED := $(addprefix stress/,$(or $(ONLY),$(STRESS_JOBS)))
 .PHONY: $(STRESSED)
 
 stress: export OMP_NUM_THREADS = 1
