@@ -4,6 +4,7 @@ Both are in one process and take turns, with the same seed. A buffer's RAM is th
 for ours, what its store counts, if that is more.
 """
 
+import ctypes
 import functools
 import gc
 from collections.abc import Iterator
@@ -34,12 +35,17 @@ def _model(buffer_class: Any) -> Any:
     return model
 
 
+def _rss_in_use() -> int:
+    """Without the freed pages, which glibc is told to keep in every section."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return psutil.Process().memory_info().rss
+
+
 def _freed(model: Any) -> int:
-    gc.collect()
-    before = psutil.Process().memory_info().rss
+    before = _rss_in_use()
     model.replay_buffer = None
-    gc.collect()
-    return before - psutil.Process().memory_info().rss
+    return before - _rss_in_use()
 
 
 def run() -> Iterator[Row]:
