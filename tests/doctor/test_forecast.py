@@ -1,12 +1,12 @@
 """A slow death was forecast, and under Slurm the doctor says whether it comes before the job's end time."""
 
-import json
 import os
 import time
 
 import pytest
 from support import traces
 from support.doctor import Run
+from support.traces import edited
 
 from stepwell._doctor.observe import slurm
 from stepwell._doctor.run.replay import replay
@@ -16,15 +16,7 @@ SLOW = ["slowly_of_descriptors", "slowly_of_memory"]
 
 @pytest.fixture(scope="module", params=traces.RECORDED_AND_LIVE)
 def runs(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("forecasts")
-    if request.param == "recorded":
-        return {name: traces.Recorded(name, folder) for name in SLOW}
-    started = {name: Run.planted(folder, "dying.py", name) for name in SLOW}
-    return traces.saved_if_asked({name: run.wait() for name, run in started.items()})
-
-
-def edited(log, folder, edit):
-    return traces.write(edit([json.loads(line) for line in log.read_text().splitlines()]), folder)
+    return traces.of_jobs_that_end(request.param, SLOW, tmp_path_factory.mktemp("forecasts"))
 
 
 @pytest.mark.parametrize("name", SLOW)

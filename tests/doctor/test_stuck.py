@@ -1,10 +1,8 @@
 """A job that catches its errors stops growing at its limit, and isn't cleared for that."""
 
-import json
-
 import pytest
 from support import traces
-from support.doctor import Run, marked_line
+from support.doctor import marked_line
 
 from stepwell._doctor.run.replay import replay
 
@@ -13,11 +11,7 @@ RESOURCES = {"stuck_at_its_descriptors": "descriptors", "stuck_at_its_memory": "
 
 @pytest.fixture(scope="module", params=traces.RECORDED_AND_LIVE)
 def runs(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stuck")
-    if request.param == "recorded":
-        return {name: traces.Recorded(name, folder) for name in RESOURCES}
-    started = {name: Run.planted(folder, "dying.py", name) for name in RESOURCES}
-    return traces.saved_if_asked({name: run.wait() for name, run in started.items()})
+    return traces.of_jobs_that_end(request.param, RESOURCES, tmp_path_factory.mktemp("stuck"))
 
 
 @pytest.mark.parametrize("name", RESOURCES)
@@ -36,6 +30,7 @@ def test_it_is_not_cleared_at_any_time_in_between(runs, name):
 
 @pytest.mark.parametrize("name", RESOURCES)
 def test_the_same_curve_far_from_any_limit_has_stopped(runs, name, tmp_path):
-    events = [json.loads(line) for line in runs[name].log.read_text().splitlines()]
-    unlimited = [event | {"rlimits": {}} if "rlimits" in event else event for event in events]
-    assert replay(traces.write(unlimited, tmp_path)).verdict == "stable"
+    def without_limits(events):
+        return [event | {"rlimits": {}} if "rlimits" in event else event for event in events]
+
+    assert replay(traces.edited(runs[name].log, tmp_path, without_limits)).verdict == "stable"

@@ -17,6 +17,7 @@ import pytest
 from stepwell._doctor.diagnose.diagnosis import diagnose
 from stepwell._doctor.record.record import Record
 from stepwell._doctor.run.replay import replay
+from support.doctor import Run
 
 ROOT = Path(__file__).parents[2]
 TRACES = ROOT / "tests" / "doctor" / "traces"
@@ -37,6 +38,14 @@ def saved_if_asked(runs):
     return runs
 
 
+def of_jobs_that_end(way, names, folder):
+    """The runs of these jobs of `dying.py`, in one of the ways of `RECORDED_AND_LIVE`."""
+    if way == "recorded":
+        return {name: Recorded(name, folder) for name in names}
+    started = {name: Run.planted(folder, "dying.py", name) for name in names}
+    return saved_if_asked({name: run.wait() for name, run in started.items()})
+
+
 def unpack(name, folder):
     text = gzip.decompress((TRACES / f"{name}.log.gz").read_bytes()).decode()
     (folder / f"{name}.log").write_text(text.replace("/project/", f"{ROOT}/"))
@@ -46,6 +55,10 @@ def unpack(name, folder):
 def write(events, folder):
     (folder / "edited.log").write_text("".join(json.dumps(each, separators=(",", ":")) + "\n" for each in events))
     return folder / "edited.log"
+
+
+def edited(log, folder, edit):
+    return write(edit([json.loads(line) for line in log.read_text().splitlines()]), folder)
 
 
 def over_time(log, every=1.0):
