@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import math
 import os
 import shutil
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from benchmarks.data import CACHE
 
 Key = TypeVar("Key")
@@ -23,6 +26,13 @@ def keep_freed_pages() -> None:
     trim_threshold, mmap_max = -1, -4
     for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0):
         ctypes.CDLL(None).mallopt(option, value)
+
+
+def rss_in_use() -> int:
+    """This process's RSS, without the freed pages that glibc has kept."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return psutil.Process().memory_info().rss
 
 
 @contextlib.contextmanager

@@ -5,12 +5,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-import psutil
-
 import stepwell
 from benchmarks import data
 from benchmarks.buffers import Cpprb
-from benchmarks.measure import Row, in_turns
+from benchmarks.measure import Row, in_turns, rss_in_use
 
 STEPS = 1_000_000
 _PATH = data.CACHE / "MsPacman-million"
@@ -36,15 +34,14 @@ def _episodes(table: stepwell.Table) -> Iterator[data.Step]:
 
 def run() -> Iterator[Row]:
     record_more(STEPS)
-    process = psutil.Process()
-    start = process.memory_info().rss
+    start = rss_in_use()
     with stepwell.open(_PATH, readonly=True) as store:
         table = store.tables["replay"]
         for _ in range(20_000):
             table.sample(256)
-        ours = process.memory_info().rss
+        ours = rss_in_use()
         peer = Cpprb(table.get([0]), STEPS, shared=True).fill(_episodes(table))
-        name, theirs = "cpprb, deduplicated", process.memory_info().rss - ours
+        name, theirs = "cpprb, deduplicated", rss_in_use() - ours
         print(f"  RSS: Stepwell {(ours - start) / 1e6:,.0f} MB, {name} {theirs / 1e6:,.0f} MB")
         yield Row(
             "Bytes a step, a million of MsPacman", store.usage().disk_bytes / STEPS, name, theirs / STEPS, 15, "B"

@@ -4,8 +4,6 @@ Both are in one confined process and take turns, with the same seed. A buffer's 
 deleted; for ours, with what its store counts.
 """
 
-import ctypes
-import gc
 import importlib
 import json
 import subprocess
@@ -14,9 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from benchmarks.measure import Row, in_turns, keep_freed_pages, scratch
+from benchmarks.measure import Row, in_turns, keep_freed_pages, rss_in_use, scratch
 
 # The tests' confinement keeps Ray on this machine.
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -65,16 +61,10 @@ def _stepping(algorithm: Any, steps: int) -> Any:
     return step
 
 
-def _rss() -> int:
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    return psutil.Process().memory_info().rss
-
-
 def _freed(algorithm: Any) -> int:
-    before = _rss()
+    before = rss_in_use()
     algorithm.local_replay_buffer = None
-    return before - _rss()
+    return before - rss_in_use()
 
 
 def _measure(folder: Path) -> list[Any]:

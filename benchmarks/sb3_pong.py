@@ -4,15 +4,11 @@ Both are in one process and take turns, with the same seed. A buffer's RAM is th
 for ours, what its store counts, if that is more.
 """
 
-import ctypes
 import functools
-import gc
 from collections.abc import Iterator
 from typing import Any
 
-import psutil
-
-from benchmarks.measure import Row, in_turns
+from benchmarks.measure import Row, in_turns, rss_in_use
 
 # Steps in a turn, and rounds. `in_turns` takes two turns a round, and one round more.
 _FILLING, _TRAINING = (250, 15), (40, 11)
@@ -35,17 +31,10 @@ def _model(buffer_class: Any) -> Any:
     return model
 
 
-def _rss_in_use() -> int:
-    """Without the freed pages, which glibc is told to keep in every section."""
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    return psutil.Process().memory_info().rss
-
-
 def _freed(model: Any) -> int:
-    before = _rss_in_use()
+    before = rss_in_use()
     model.replay_buffer = None
-    return before - _rss_in_use()
+    return before - rss_in_use()
 
 
 def run() -> Iterator[Row]:
