@@ -32,5 +32,6 @@ class ThreadsStarted:
 def test_the_workers_of_a_data_loader_leave_the_other_cores_to_each_other(store):
     table = store.table("replay")
     table.extend(atari("MsPacman", 600))
-    assert list(torch.utils.data.DataLoader(ThreadsStarted(table), None, num_workers=SPARE_CORES + 1)) == [0]
+    workers = {"num_workers": SPARE_CORES + 1, "multiprocessing_context": "fork"}
+    assert list(torch.utils.data.DataLoader(ThreadsStarted(table), None, **workers)) == [0]
     assert ThreadsStarted(table)[0] >= min(1, SPARE_CORES)
