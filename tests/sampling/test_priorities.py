@@ -89,3 +89,11 @@ def test_an_update_with_one_bad_field_changes_none(store):
     assert table.get(0)["h"].tolist() == [1, 1]
     assert table.update(table.get([0], length=3).ids, {"c": np.full((1, 3, 2), 7)}) == 2
     assert (table.get(0)["h"].tolist(), table.get(0)["c"].tolist()) == ([1, 1], [7, 7])
+
+
+def test_an_update_of_windows_says_which_shape_it_needs(store):
+    table = store.table("states", fields={"state": stepwell.Field(8, "float32", mutable=True)})
+    table.add_episode({"state": np.zeros((6, 8))})
+    windows = table.sample_sequences(3, 5, first_only="state")
+    with pytest.raises(stepwell.FieldError, match=r"each of \(3, 5\) ids.* \(3, 5, 8\), got float32 \(3, 8\)"):
+        table.update(windows, {"state": windows["state"]})

@@ -73,9 +73,13 @@ def clean_update(values: object, fields: Fields, shape: tuple[int, ...], where: 
             raise FieldError(
                 f"{where}, field {name!r}: only fields declared as Field(..., mutable=True) can be updated: {mutable}."
             )
-        array = _at(where, name, convert.to_fixed, value, fields[name], len(shape))
-        if array.shape[: len(shape)] != shape:
-            raise FieldError(f"{where}, field {name!r}: expected a value for each of {shape} ids, got {array.shape}.")
+        array = _at(where, name, convert.to_array, value)
+        if array.shape != (expected := (*shape, *fields[name].shape)):
+            raise FieldError(
+                f"{where}, field {name!r}: expected a value for each of {shape} ids, which makes "
+                f"{dtype_name(fields[name])} {expected}, got {array.dtype} {array.shape}."
+            )
+        array = _at(where, name, convert.cast, array, fields[name])
         columns[name] = array.reshape(math.prod(shape), *array.shape[len(shape) :])
     if not columns:
         raise FieldError(f"{where}: expected a dict with at least one mutable field, got an empty one.")
