@@ -93,6 +93,9 @@ def test_each_env_of_a_rollout_has_its_own_episodes(how, shift, load):
 def test_names_that_sampling_would_misread_get_a_warning(load):
     with pytest.warns(UserWarning, match="--rename obs_next=next_obs"):
         check(load(flat(*NO_NEXT) | {"obs_next": flat()["next_obs"], "dones": LAST}), next_obs="obs_next")
+    states = flat("action") | {"states": flat()["obs"], "next_states": flat()["next_obs"], "dones": LAST}
+    with pytest.warns(UserWarning, match="--rename next_states=next_obs"):
+        load(states, rename={"states": "obs"})
     with pytest.warns(UserWarning, match="gives a timeout a discount of 0"):
         load(flat() | {"dones": LAST, "timeouts": np.arange(17) == 3}, rename={"dones": "terminated"})
 

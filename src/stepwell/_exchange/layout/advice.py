@@ -17,6 +17,7 @@ def advise(entries: list[Entry], account: Account) -> None:
                 f"an n-step sample takes only fields named `next_...` from its last step, so not {later.name!r}. "
                 f"For that, use --rename {later.key}=next_{entry.name}."
             )
+    _doubt_lone_renames(kept, account)
     if "terminated" in kept and "truncated" in kept:
         _doubt_timeouts(kept["terminated"], kept["truncated"], account)
     if filler.is_chunk(entries):
@@ -24,6 +25,18 @@ def advise(entries: list[Entry], account: Account) -> None:
             "DreamerV3's replay files are taken one by one, with their rows as they are. An episode that spans two "
             "is split, and a row's reward is for the action in the row before."
         )
+
+
+def _doubt_lone_renames(kept: dict[str, Entry], account: Account) -> None:
+    """X has been renamed to `obs`, and next_X has kept its name."""
+    tops = {name.partition("/")[0] for name in kept}
+    keys = {entry.key.partition("/")[0] for name, entry in kept.items() if name.partition("/")[0] == "obs"}
+    for key in sorted(keys - {"obs"}):
+        if f"next_{key}" in tops and "next_obs" not in tops:
+            account.doubt(
+                f"{key!r} becomes `obs`, but 'next_{key}' keeps its name, so both are stored in full, and jumps "
+                f"between them go unnoticed. Use --rename next_{key}=next_obs too."
+            )
 
 
 def _doubt_timeouts(terminated: Entry, truncated: Entry, account: Account) -> None:
