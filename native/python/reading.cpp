@@ -24,10 +24,13 @@ struct Gather {
     std::vector<Session*> sessions;
     std::atomic<double> nanoseconds{0};  // that a step has lately taken
     i64 jump = -1;                       // as in `Request`, of any read so far
+    u64 rows = 0, stopped_at_once = 0;   // of all reads so far
 
     void catch_up() const {
         for (Session* session : sessions) session->catch_up();
     }
+    // With fewer rows, or a smaller share, chance could draw the step before a lone jump that often.
+    bool mostly_stops_at_once() const { return stopped_at_once >= 32 && 3 * stopped_at_once > 2 * rows; }
     NativeTable& table(const i64* sources, size_t sample) const { return *tables.at(sources ? sources[sample] : 0); }
 };
 
@@ -112,6 +115,8 @@ bool gather(Gather& self, Request& request, nb::list& arrays) {
         if (self.sessions[i]->open().word(FREES) != frees[i]) return false;
 
     if (request.jump >= 0) self.jump = request.jump;
+    self.rows += request.count;
+    self.stopped_at_once += request.stopped_at_once;
 
     for (const size_t output : self.plans[0]->ragged) {
         nb::list pieces;
@@ -210,6 +215,7 @@ void bind_reading(nb::module_& module, nb::class_<NativeTable>& binding) {
                  }
              })
         .def_ro("jump", &Gather::jump)
+        .def_prop_ro("mostly_stops_at_once", &Gather::mostly_stops_at_once)
         .def("draw_uniform", &draw_uniform, "sources"_a.none(), "uniform"_a, "ids"_a)
         .def("transitions", &transitions, "anchors"_a, "sources"_a.none(), "arrays"_a, "n_step"_a, "gamma"_a,
              "episodes"_a, "ts"_a, "discounts"_a.none())

@@ -123,9 +123,11 @@ bool Gatherer::transition() {
         !reader_.row(id, rows, first, layout.carry_size ? gap_ : 0, gap_ * (request.length - 1)))
         return false;
     source_->view.refuse_deleted(first);
+    if (request.length == 1 && first.is_jump()) request.jump.store(i64(first.id), std::memory_order_relaxed);
     if (request.length > 1 && !add_rewards(first, /*weight=*/1, /*first=*/true)) return false;
     last = first;
     double weight = request.gamma;
+    bool met_jump = false;
     for (u64 taken = 1; taken < request.length; ++taken, weight *= request.gamma) {
         bool ends = false;
         if (layout.state_size && !read_updated_flags(last, ends)) return false;
@@ -133,7 +135,9 @@ bool Gatherer::transition() {
         const auto found = reader_.successor(last, /*across_episodes=*/false, rows + (1 + taken % 2) * layout.width,
                                              next, gap_ * (request.length - taken - 1));
         if (found == Reader::Next::COLD) return false;
-        if (found != Reader::Next::FOUND || next.has(row::BREAKS)) break;
+        if (found != Reader::Next::FOUND) break;
+        met_jump = next.has(row::BREAKS);
+        if (met_jump) break;
         last = next;
         if (!add_rewards(last, weight, /*first=*/false)) return false;
     }
@@ -146,7 +150,9 @@ bool Gatherer::transition() {
     request.episodes[sample_] = i64(first.episode());
     request.ts[sample_] = i64(first.t());
     const Step steps[] = {{first, 0, true, first.id == last.id}, {last, 0, false, true}};
-    return emit(steps, first.id == last.id ? 1 : 2);
+    if (!emit(steps, first.id == last.id ? 1 : 2)) return false;
+    if (met_jump && first.id == last.id) request.stopped_at_once.fetch_add(1, std::memory_order_relaxed);
+    return true;
 }
 
 void Gatherer::pad(u64 start, u64 stop, u64 edge) {
@@ -210,7 +216,7 @@ bool Gatherer::sequence() {
         const bool done = found != Reader::Next::FOUND || !left;
         if ((done || steps_.size() == run) && !emit(steps_.data(), steps_.size())) return false;
         if (done) break;
-        if (next.has(row::BREAKS) && !next.has(row::OPENS)) request.jump.store(i64(next.id), std::memory_order_relaxed);
+        if (next.is_jump()) request.jump.store(i64(next.id), std::memory_order_relaxed);
         row = next;
         if (steps_.size() < run) continue;
         row.bytes = static_cast<u8*>(std::memcpy(rows, next.bytes, width));

@@ -51,7 +51,8 @@ struct Request {
     u8* discounts = nullptr;
     size_t discount_size = 0;  // of a float or a double
 
-    std::atomic<i64> jump{-1};  // a step that a window ran into, although its X wasn't the previous next_X
+    std::atomic<i64> jump{-1};            // a jump that a window ran into, or that was read as a single step
+    std::atomic<u64> stopped_at_once{0};  // how many n-step transitions a jump held to one step
 
     void set_discount(size_t sample, double value) const {
         discount_size == 4 ? store(discounts + 4 * sample, float(value)) : store(discounts + 8 * sample, value);

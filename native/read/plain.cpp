@@ -31,7 +31,7 @@ bool Gatherer::copy_plain(size_t sample, Spot spot) const {
     const Row row{u64(request.anchors[sample]), spot.row};
     if (!plan->plain || !row.bytes || row_checksum(*view.map, row.id, row.bytes, layout.width) != load<u32>(row.bytes))
         return false;
-    if (view.is_deleted(row.episode())) return false;
+    if (view.is_deleted(row.episode()) || row.is_jump()) return false;
     if (layout.carry_size) {
         if (!row.has(row::CARRIES)) return false;
         if (row.back() != view.gap)

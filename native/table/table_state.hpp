@@ -92,6 +92,8 @@ struct Row {
     bool is_copy = false;  // which lacks the link and the mark
 
     bool has(u8 flag) const { return bytes[row::FLAGS] & flag; }
+    // Inside an episode, its X isn't the previous step's next_X.
+    bool is_jump() const { return has(row::BREAKS) && !has(row::OPENS); }
     u32 link() const { return load<u32>(bytes + row::LINK); }
     u32 back() const { return load<u32>(bytes + row::BACK); }
     u64 t() const { return load<u64>(bytes + row::T, 5); }

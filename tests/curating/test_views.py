@@ -151,13 +151,16 @@ def test_a_copy_that_does_not_fit_names_a_disk_budget_that_will_do(path):
         assert len(store.copy_table(store.tables["demos"], "copy")) == 600 and disk < 3 * frames.nbytes
 
 
-def test_a_transform_that_changes_obs_but_not_next_obs_is_warned_of(store):
+def test_a_transform_that_changes_only_one_of_obs_and_next_obs_is_warned_of(store):
     (table := store.table("demos")).add_episode({"obs": [1.0, np.nan, 3.0], "next_obs": [np.nan, 3.0, 4.0]})
     with pytest.warns(UserWarning, match="changes 'obs' but not 'next_obs'"):
         store.copy_table(table, "half", transform=lambda batch: {**batch, "obs": batch["obs"] / 2})
+    with pytest.warns(UserWarning, match="changes 'next_obs' but not 'obs'"):
+        store.copy_table(table, "other half", transform=lambda batch: {**batch, "next_obs": batch["next_obs"] / 2})
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         store.copy_table(table, "both", transform=lambda batch: {name: values / 2 for name, values in batch.items()})
+        store.copy_table(table, "last", transform=lambda batch: {**batch, "next_obs": batch["next_obs"] * [1, 1, 0]})
         store.copy_table(table, "neither", transform=lambda batch: {**batch, "reward": batch["obs"]})
 
 

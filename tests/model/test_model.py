@@ -372,4 +372,5 @@ def test_the_store_behaves_as_the_plain_model(ram, disk):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has reached disk=")
         warnings.filterwarnings("ignore", ".* runs across a jump")
+        warnings.filterwarnings("ignore", ".* `n_step` stops after one step")
         run_state_machine_as_test(type("Machine", (Machine,), {"ram": ram, "disk": disk}), settings=options)

@@ -55,6 +55,54 @@ def test_a_table_warns_once_of_windows_that_run_across_an_unannounced_reset(stor
     assert len(caught) == 1 and caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("shape", [(), (40, 40)], ids=["vectors", "frames"])
+@pytest.mark.parametrize("offsets", [{"obs": [0, 1]}, {"obs": [-1]}, {"action": [2, 1, 0]}])
+def test_a_table_warns_once_of_offsets_that_run_across_an_unannounced_reset(store, offsets, shape):
+    table = store.table("replay")
+    for obs in (0, 1, 2, 3, 50, 51, 52):
+        table.add({"obs": np.full(shape, obs, np.uint8), "next_obs": np.full(shape, obs + 1, np.uint8), "action": 0})
+    is_back = offsets == {"obs": [-1]}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        table.get([1, 5] if is_back else [1, 4], offsets=offsets)
+    with pytest.warns(UserWarning, match="'replay': a window runs across a jump.* At step 4") as caught:
+        for _ in range(3):
+            table.get([4] if is_back else [3], offsets=offsets)
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_a_table_warns_once_if_jumps_hold_most_n_step_rows_to_one_step(store):
+    healthy, mixed_up = store.table("healthy"), store.table("mixed up")
+    healthy.extend(numbered(3))
+    healthy.extend(numbered(50, 53))
+    for t in range(20):
+        for start in (0, 1000):
+            mixed_up.add({"obs": start + t, "next_obs": start + t + 1, "reward": 1.0})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        healthy.sample(1000, n_step=3)
+        mixed_up.sample(1000)
+    with pytest.warns(UserWarning, match="'mixed up': `n_step` stops after one step") as caught:
+        for _ in range(50):
+            mixed_up.sample(4, n_step=3)
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_a_next_obs_of_another_dtype_than_obs_is_warned_of(store):
+    narrow, step = stepwell.Field((), "float32"), {"obs": 0.0, "next_obs": 1.0}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        store.table("both", fields={"obs": narrow, "next_obs": narrow}).add(step)
+        (wide := store.table("neither")).add(step)
+    for make in (
+        lambda: [store.table("declared", fields={"obs": narrow}).add(step) for _ in range(2)],
+        lambda: store.copy_table(wide, "copied", fields={"obs": narrow}),
+    ):
+        with pytest.warns(UserWarning, match="'obs' is float32 but 'next_obs' is float64") as caught:
+            make()
+        assert len(caught) == 1
+
+
 def skip_to(store, next_id):
     """Leaves the store's first table as if steps up to that id had been added and evicted, in no new episode."""
     engine = store._handle._engine

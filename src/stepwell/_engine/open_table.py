@@ -26,7 +26,7 @@ class OpenTable:
 
     __slots__ = (
         *("entry", "is_retired", "layout", "native", "reserved", "sampling", "store", "table_id"),
-        *("_has_deletions", "warned_of_jump", "where", "why_pinned"),
+        *("_has_deletions", "warned_of_jump", "warned_of_n_step", "where", "why_pinned"),
     )
 
     def __init__(self, store: OpenStore, table_id: int, entry: Entry) -> None:
@@ -34,7 +34,7 @@ class OpenTable:
         self.where = f"table {entry.name!r}"
         self.layout = layout_of(entry.fields, entry.kinds, entry.alpha)
         self.native = _native.NativeTable(store.session, table_id, self.layout.native)
-        self.is_retired = self.warned_of_jump = self._has_deletions = False
+        self.is_retired = self.warned_of_jump = self.warned_of_n_step = self._has_deletions = False
         self.reserved: Checkpoint | None = None  # its tapes keep their room up to this head
         self.sampling: Any = None  # what the sampling layer keeps about this table
         self.why_pinned = "the table is pinned"  # for the error at a full disk budget

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepwell._engine.open_table import OpenTable
 from stepwell._errors import UsageError
-from stepwell._read import episode_index
+from stepwell._read import episode_index, jumps
 from stepwell._read.batch import Batch, put, unflattened
 from stepwell._read.outputs import Selection
 from stepwell._read.request import Offsets
@@ -67,11 +67,19 @@ class OffsetReader:
                 return None
             values |= {name: _with_time_axis(name, part[name], padding) for name in group.fields}
             is_pad |= {name: padding.copy() for name in group.given}
+        self._warn_of_jumps(tables, select, sources, ids, steps)
         batch = Batch()
         for name in self._fields:
             put(batch, name, values[name])
         vars(batch).update(vars(own), is_pad=is_pad)
         return batch
+
+    def _warn_of_jumps(
+        self, tables: Sequence[OpenTable], select: Select, sources: Array | None, ids: Array, steps: Array
+    ) -> None:
+        for fields in (self._own, *(group.fields for group in self._groups)):
+            if (jump := select(fields).jump) >= 0:
+                jumps.warn_if_crossed(tables, sources, np.column_stack([ids, steps]), jump)
 
     def _around(self, tables: Sequence[OpenTable], ids: Array, sources: Array | None) -> tuple[Array, Array]:
         if sources is None:

@@ -110,8 +110,13 @@ class Selection:
 
     @property
     def jump(self) -> int:
-        """A step that some window has run into, although its X wasn't the previous next_X; or -1."""
+        """A step that some read has met, whose X isn't the previous step's next_X; or -1."""
         return self._gather.jump
+
+    @property
+    def mostly_stops_at_once(self) -> bool:
+        """Whether jumps have held most of its n-step transitions to one step."""
+        return self._gather.mostly_stops_at_once
 
     def check_size(self, steps: int) -> None:
         check_batch_size(steps, self._row_bytes)

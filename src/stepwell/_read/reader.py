@@ -10,7 +10,8 @@ import numpy as np
 
 from stepwell._engine.open_store import lock_all
 from stepwell._engine.open_table import OpenTable
-from stepwell._errors import Missing, NotEnoughData, StepwellError, warn
+from stepwell._errors import Missing, NotEnoughData, StepwellError
+from stepwell._read import jumps
 from stepwell._read.batch import Batch, meet_frameworks
 from stepwell._read.offsets import OffsetReader
 from stepwell._read.outputs import Query, Selection
@@ -64,7 +65,10 @@ class Reader:
             draw = self._draw(None, count, seed)
             return _weighted(self._selection(query).transitions(draw[0], draw[1], n_step, gamma), draw, beta)
 
-        return self._read(attempt)
+        batch = self._read(attempt)
+        if n_step > 1 and self._selection(query).mostly_stops_at_once:
+            jumps.warn_of_idle_n_step(self.tables)
+        return batch
 
     def sequences(
         self, count: int, window: Window, first_only: tuple[str, ...], beta: float, fields: Wanted, seed: Seed | None
@@ -80,7 +84,7 @@ class Reader:
 
         # Eviction between the draw and the read could take a burn-in that must be whole.
         batch = self._read(attempt, locked=not window.pad and (bool(window.burn_in) or window.across_episodes))
-        self._warn_of_jump(batch, self._selection(query).jump)
+        jumps.warn_if_crossed(self.tables, batch.source, batch.ids, self._selection(query).jump)
         return batch
 
     def get(
@@ -96,7 +100,7 @@ class Reader:
             return self._read(lambda: _weighted(selection.transitions(ids, None, 1, None), draw, 0))
         window = ANY_STEP._replace(length=length)
         batch = self._read(lambda: _weighted(selection.sequences(ids, None, window), draw, 0))
-        self._warn_of_jump(batch, selection.jump if warn_of_jumps else -1)
+        jumps.warn_if_crossed(self.tables, None, batch.ids, selection.jump if warn_of_jumps else -1)
         return batch
 
     def _with_offsets(
@@ -132,20 +136,6 @@ class Reader:
             self._samplers = OpenTable.filter_changes, samplers
         sampler = samplers.get(window) or self._keep_sampler(samplers, window)
         return sampler.draw(seeded(seed) if seed else self._rng.generator, count)
-
-    def _warn_of_jump(self, batch: Batch, id: int) -> None:
-        """Warns if a window of this batch runs into step `id`. An earlier read may have met that jump instead."""
-        if id < 0 or all(table.warned_of_jump for table in self.tables):
-            return
-        for row in np.flatnonzero((batch.ids[:, 1:] == id).any(axis=1))[:1]:
-            table = self.tables[0 if batch.source is None else batch.source[row]]
-            if not table.warned_of_jump:
-                table.warned_of_jump = True
-                warn(
-                    f"{table.where}: a window runs across a jump inside an episode. At step {id}, a field X isn't the "
-                    "previous step's next_X, as after a reset that no flag announced. Set `truncated` on the step "
-                    "before such a reset, or call `end_episode`; and give each env its own stream."
-                )
 
     def _make_sampler(self, window: Window | None) -> Sampler:
         return sampler_for(self.tables[0], window, self._rules[0])

@@ -45,6 +45,10 @@ class MixedSelection:
     def jump(self) -> int:
         return max(selection.jump for selection in self._selections)
 
+    @property
+    def mostly_stops_at_once(self) -> bool:
+        return any(selection.mostly_stops_at_once for selection in self._selections)
+
     def transitions(self, ids: Array, sources: Any, n_step: int, gamma: float | None) -> Batch | None:
         return self._read(sources, lambda part, rows: part.transitions(ids[rows], sources[rows], n_step, gamma))
 

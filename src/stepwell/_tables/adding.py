@@ -17,7 +17,7 @@ from stepwell._errors import UsageError, warn
 from stepwell._os.guards import Finally
 from stepwell._schema import arguments, convert, pieces, schema
 from stepwell._schema.convert import Array
-from stepwell._schema.field import MAX_STEP_BYTES, Field, fixed_size, is_ragged, is_text
+from stepwell._schema.field import MAX_STEP_BYTES, Field, dtype_name, fixed_size, is_ragged, is_text
 from stepwell._schema.names import flatten
 
 Result = TypeVar("Result")
@@ -114,7 +114,7 @@ def add_checked(
             result = write()
         else:
             if not table.entry.pinned:
-                warn_of_idle_flags(fields, where)
+                warn_of_idle_names(fields, where)
             with table.store.locked:
                 table.native.span()
                 if table.entry.fields or table.entry.declared != declared:
@@ -176,9 +176,23 @@ def _with_scratch(table: OpenTable, size: int, write: Callable[[], Result]) -> C
     return write_within_ram if size else write
 
 
-def warn_of_idle_flags(fields: schema.Fields, where: str) -> None:
+def warn_of_idle_names(fields: schema.Fields, where: str) -> None:
+    """Warns of fields that seem meant to have a meaning, and won't."""
+    warn_of_unlike_successors(fields, where)
     if "terminated" not in fields and (done := min(fields.keys() & {"done", "dones"}, default=None)):
         warn(f"{where} has `{done}`, which ends no episode. Add `terminated` and `truncated`, or call `end_episode`.")
     for flag in END_FLAGS:
         if any(name.partition("/")[0] == flag for name in fields) and not is_flag(fields.get(flag)):
             warn(f"{where}: `{flag}` isn't one number, so it ends no episode. Give each env or agent its own stream.")
+
+
+def warn_of_unlike_successors(fields: schema.Fields, where: str) -> None:
+    """An X and a next_X that differ only in dtype are seldom meant to. The first such pair stands for all."""
+    for name, field in fields.items():
+        later = fields.get(f"next_{name}")
+        if later and later.shape == field.shape and later.dtype != field.dtype and name != "reward":
+            warn(
+                f"{where}: {name!r} is {dtype_name(field)} but {'next_' + name!r} is {dtype_name(later)}, so both are "
+                "stored in full, and a reset that no flag announces goes unnoticed. Declare both with one dtype."
+            )
+            return

@@ -15,6 +15,7 @@ from stepwell._schema import names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import Field, is_ragged
 from stepwell._tables import copying, drafts, labelling, usage
+from stepwell._tables.adding import warn_of_unlike_successors
 from stepwell._tables.store_handle import StoreHandle
 from stepwell._tables.table_handle import TableHandle
 
@@ -47,6 +48,8 @@ def copy_table(
                 successors.look_at(piece, dict(zip(fields, columns, strict=True)))
             else:
                 columns = schema.clean(piece.steps, declared, True, draft.where)
+            if not writer.count:
+                warn_of_unlike_successors(fields or declared, draft.where)
             draft.fix_fields(fields or declared)
             piece = new_ends.applied(piece, draft.fields, columns)
             try:
@@ -74,27 +77,29 @@ def _over_budget(source: TableHandle, draft: TableHandle, steps: int) -> StoreFu
 
 
 class _SuccessorCheck:
-    """Warns once for each field X that a transform changes, while it passes next_X on as it was."""
+    """Warns once for each pair of X and next_X of which a transform changes one, and passes the other on."""
 
     def __init__(self, source: TableHandle, where: str) -> None:
         pairs, self._where = usage.space_of(source).pairs, where
         self._pairs = {name: successor for name, successor in pairs.items() if not is_ragged(source.fields[name])}
 
     def look_at(self, piece: copying.Piece, stored: Mapping[str, Any]) -> None:
-        # An episode's first X is no step's next_X.
-        later = np.flatnonzero(piece.places.t > 0)
-
-        def is_unchanged(name: str) -> bool:
+        def is_changed(name: str, rows: Array) -> bool:
             after, before = stored[name], piece.steps[name]
-            return isinstance(after, np.ndarray) and after[later].tobytes() == before[later].tobytes()
+            return not isinstance(after, np.ndarray) or after[rows].tobytes() != before[rows].tobytes()
 
+        # An episode's first X is no step's next_X, and its last next_X is no step's X.
+        not_first, not_last = piece.places.t > 0, piece.places.end == 0
         for name, successor in list(self._pairs.items()):
-            if {name, successor} <= stored.keys() and not is_unchanged(name) and is_unchanged(successor):
-                del self._pairs[name]
-                warn(
-                    f"{self._where}: `transform` changes {name!r} but not {successor!r}. Change both in the same way, "
-                    "or else `n_step` may stop after one step, and windows run across jumps."
-                )
+            if not {name, successor} <= stored.keys():
+                continue
+            for changed, kept, rows in (name, successor, not_first), (successor, name, not_last):
+                if is_changed(changed, rows) and not is_changed(kept, np.ones_like(rows)):
+                    del self._pairs[name]
+                    warn(
+                        f"{self._where}: `transform` changes {changed!r} but not {kept!r}. Change both in the same "
+                        "way, or else `n_step` may stop after one step, and windows run across jumps."
+                    )
 
 
 class _NewEnds:

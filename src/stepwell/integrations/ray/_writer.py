@@ -11,7 +11,7 @@ from stepwell._errors import UsageError
 from stepwell._schema import names, schema
 from stepwell._schema.convert import Array
 from stepwell._schema.field import fixed_size, item_size
-from stepwell._tables.adding import warn_of_idle_flags
+from stepwell._tables.adding import warn_of_idle_names
 from stepwell.integrations.ray._ids import Ids, add_piece
 from stepwell.integrations.ray._messages import CUT, END
 from stepwell.integrations.ray._outbox import Outbox
@@ -117,7 +117,7 @@ class Writer:
 
     def _agree(self, fields: schema.Fields) -> None:
         """Of two writers that begin at once, the first shard picks one."""
-        warn_of_idle_flags(fields, self._shards.where)
+        warn_of_idle_names(fields, self._shards.where)
         (text,) = self._shards.insist("agree", lambda live: {live[0]: (schema.to_text(fields),)}).values()
         self._shards.ask_all("agree", text)
         self.fields = schema.from_text(text)
