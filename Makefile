@@ -60,7 +60,8 @@ STRESSED := $(addprefix stress/,$(or $(ONLY),$(STRESS_JOBS)))
 .PHONY: $(STRESSED)
 
 stress: export OMP_NUM_THREADS = 1
-stress: system-packages .venv/.installed
+# A job that had to wait for the sanitized build would lose its place in the order.
+stress: system-packages .venv/.installed $(if $(filter stress/tests/crashes%,$(STRESSED)),build/sanitized/.installed)
 	$(MAKE) --jobs 2 --keep-going --output-sync=target --no-print-directory $(STRESSED) $(if $(ONLY),,platforms threads older)
 
 $(filter stress/tests/crashes%,$(STRESSED)): build/sanitized/.installed
