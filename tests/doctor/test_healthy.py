@@ -1,6 +1,8 @@
 """What only looks like a leak, and real training."""
 
 import functools
+import mmap
+import os
 import re
 import sys
 import time
@@ -9,6 +11,7 @@ import pytest
 from support import traces
 from support.doctor import JOBS, Run, has_settled, in_turns, marked_line
 
+from stepwell._doctor.observe.surveys import Pages
 from stepwell._doctor.run.replay import replay
 
 FILLING = {
@@ -84,6 +87,22 @@ def test_a_buffer_is_filling_and_its_final_level_is_given(runs, name):
     assert run.finding["site"] == (None if name == "mapped_file" else marked_line("not_leaking.py", name))
     assert run.finding["seconds_to_limit"] is None
     assert 700 < float(re.search(r"will stop at about ([\d.]+) MB", run.finding["advice"])[1]) < 950
+
+
+def test_a_small_buffer_that_fills_in_huge_pages_is_never_called_a_leak(tmp_path):
+    """The trace is of `healthy_sb3.py DQN`, for 150 seconds on a core of its own, where NumPy gets huge pages."""
+    reports = list(traces.over_time(traces.unpack("DQN_in_huge_pages", tmp_path)))
+    assert {each.verdict for each in reports} == {"stable", "filling"}
+    assert reports[-1].as_json()["findings"][0]["holder"] == "ReplayBuffer.observations"
+
+
+def test_reserved_memory_is_still_known_while_it_waits_for_its_next_huge_page():
+    pages, size, written = Pages("anon"), 64 << 20, 6 << 20
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as reserved:
+        pages.look(os.getpid())
+        for offset in range(0, written, mmap.PAGESIZE):
+            reserved[offset] = 1
+        assert all(pages.look(os.getpid())["untouched"] >= size - 2 * written for _ in range(12))
 
 
 def test_a_buffer_that_will_not_fit_is_not_called_harmless(runs):

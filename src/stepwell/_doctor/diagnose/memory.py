@@ -15,6 +15,7 @@ _SMALL_OBJECT = 64
 _COPYING_REST = 20.0
 # In every healthy Ray job this server grows, as it records tasks up to RAY_task_events_max_num_task_in_gcs.
 _RAY_HISTORY = 1e9
+_MOST_FOR_THE_PROBE = 50e6
 
 
 def diagnose(case: Case, is_silent: bool) -> Finding | None:
@@ -88,7 +89,8 @@ def _reserved(case: Case, evidence: Evidence | None) -> Finding | None:
     if trend.find(series.times, series[reserve], max(case.trend.rise * ENOUGH, 8e6)):
         return None
     # An array that doubles reserves its next stretch as it goes.
-    if case.rate_of(reserve) >= ENOUGH * case.trend.rate and remaining < 2 * case.trend.rise:
+    keeps_pace = case.rate_of(reserve) >= ENOUGH * case.trend.rate and remaining < 2 * case.trend.rise
+    if keeps_pace and _reserved_by_the_job(case, reserve) >= remaining / 2:
         return None
     finding = gain(case, "preallocated", "as it writes to memory reserved earlier", strength=Strength.OWN_LINE)
     if evidence:
@@ -96,6 +98,21 @@ def _reserved(case: Case, evidence: Evidence | None) -> Finding | None:
         finding.holder = name if size >= case.survey["largest"] / 16 else None
         finding.site = evidence.line("resident").get("site")
     return filling(case, finding, remaining)
+
+
+def _reserved_by_the_job(case: Case, reserve: str) -> float:
+    """Since the growth began, and without what the probe may have taken for its examinations."""
+    series, talk = case.process.series, case.process.talk
+
+    def gained(start: float, end: float) -> float:
+        before, after = np.interp([max(start, case.since), max(end, case.since)], series.times, series[reserve])
+        return float(max(after - before, 0))
+
+    examinations = {answer.asked: answer.time for answer in talk.answers}
+    if talk.question:
+        examinations[talk.asked] = case.now
+    meanwhile = sum(gained(start, end) for start, end in examinations.items())
+    return gained(case.since, case.now) - min(meanwhile, _MOST_FOR_THE_PROBE)
 
 
 def _mapped_file(case: Case) -> Finding | None:

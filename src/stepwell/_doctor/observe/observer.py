@@ -89,7 +89,7 @@ class Observer:
         """Called for as long as the gauge grows. The looks grow rarer as the growth grows old."""
         known, now = self._watched[pid].surveys, self.record.now
         if gauge not in known or now - known[gauge].wanted > _FORGOTTEN:
-            known[gauge] = Survey(gauge, now)
+            known[gauge] = Survey(gauge, now, before=known.get(gauge))
         survey = known[gauge]
         survey.wanted = now
         if now - survey.made >= min(max(0.9, (now - survey.since) / 4), 60):

@@ -9,6 +9,10 @@ from stepwell._doctor.record.process import Facts
 
 # The share of the growth that reserved memory must account for.
 _ENOUGH = 0.4
+# Huge pages come 2 MB at a time, so a few looks may show none. More are compared until they span this much growth.
+_TELLING_GROWTH = 8e6
+_LEAST_BETWEEN_LOOKS = 1e6
+_FEWEST_LOOKS, _MOST_LOOKS = 3, 8
 
 
 class Targets:
@@ -43,7 +47,7 @@ class Pages:
 
     def look(self, pid: int) -> Facts:
         if mappings := [each for each in proc.mappings(pid) if _gauge_of(each) == self._gauge]:
-            self._looks = [*self._looks[-2:], mappings]
+            self._keep(mappings)
         touched = self._being_touched() if len(self._looks) > 1 else []
         facts: Facts = {"looks": len(self._looks), "untouched": sum(each.untouched for each in touched)}
         if touched:
@@ -51,15 +55,27 @@ class Pages:
             facts["pattern"] = pattern(each.path for each in touched)
         return facts
 
+    def _keep(self, newest: list[proc.Mapping]) -> None:
+        looks = self._looks
+        if len(looks) >= _FEWEST_LOOKS and abs(_growth(looks[-2], newest)) < _LEAST_BETWEEN_LOOKS:
+            looks.pop()
+        looks.append(newest)
+        while len(looks) > _FEWEST_LOOKS and abs(_growth(looks[1], newest)) >= _TELLING_GROWTH:
+            del looks[0]
+        del looks[:-_MOST_LOOKS]
+
     def _being_touched(self) -> list[proc.Mapping]:
         """Those whose untouched part has shrunk, if they account for the growth. Neighbours merge at either end."""
         before, after = self._looks[0], self._looks[-1]
         starts, ends = {each.start: each for each in before}, {each.end: each for each in before}
         pairs = [(old, new) for new in after if (old := starts.get(new.start) or ends.get(new.end))]
         pairs = [(old, new) for old, new in pairs if new.untouched < old.untouched and not is_library(new.path)]
-        growth = sum(each.resident for each in after) - sum(each.resident for each in before)
         explained = sum(old.untouched - new.untouched for old, new in pairs)
-        return [new for _, new in pairs] if explained >= _ENOUGH * growth > 0 else []
+        return [new for _, new in pairs] if explained >= _ENOUGH * _growth(before, after) > 0 else []
+
+
+def _growth(before: list[proc.Mapping], after: list[proc.Mapping]) -> int:
+    return sum(each.resident for each in after) - sum(each.resident for each in before)
 
 
 def _gauge_of(mapping: proc.Mapping) -> str:

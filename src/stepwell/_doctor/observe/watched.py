@@ -14,10 +14,12 @@ _MANY_FAULTS, _SHARED_SECONDS = 256, 1.0
 class Survey:
     """The closer looks at one growth of one gauge."""
 
-    def __init__(self, gauge: str, now: float) -> None:
+    def __init__(self, gauge: str, now: float, before: "Survey | None") -> None:
         self.since = self.wanted = now
         self.made = -1e9
-        self.targets, self.pages = Targets(), Pages(gauge)
+        self.targets = Targets()
+        # A buffer that fills slowly in huge pages rests for so long that each of them seems a new growth.
+        self.pages: Pages = before.pages if before else Pages(gauge)
 
 
 class Watched:
