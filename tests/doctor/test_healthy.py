@@ -96,6 +96,11 @@ def test_a_small_buffer_that_fills_in_huge_pages_is_never_called_a_leak(tmp_path
     assert reports[-1].as_json()["findings"][0]["holder"] == "ReplayBuffer.observations"
 
 
+def test_the_memory_that_the_probe_takes_is_not_held_against_the_job(tmp_path):
+    """The trace is of `healthy_sb3.py DQN` on a busy core. It gains 16 MB, nearly half of it from its examination."""
+    assert {each.verdict for each in traces.over_time(traces.unpack("DQN_on_a_busy_core", tmp_path))} == {"stable"}
+
+
 def test_reserved_memory_is_still_known_while_it_waits_for_its_next_huge_page():
     pages, size, written = Pages("anon"), 64 << 20, 6 << 20
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as reserved:
