@@ -83,6 +83,12 @@ def test_the_leaking_worker_is_blamed_and_the_others_cleared(runs, name):
     assert "other processes are stable: the driver" in runs[name].err
 
 
+def test_a_few_seconds_do_not_settle_that_a_leak_is_only_filling(tmp_path):
+    """The trace is of the first 6 seconds of `stalled`, in which little grew but the stack of the probe's thread."""
+    report = traces.Recorded("stalled_at_once", tmp_path).report
+    assert not any(each["settled"] for each in report["findings"])
+
+
 def test_advice_fits_the_finding(runs):
     assert "memray" in runs["in_step"].finding["advice"]
     assert "detach()" in runs["graphs"].finding["advice"]

@@ -17,6 +17,8 @@ from stepwell._os.sizes import show_size
 _HORIZON = 90 * 86_400.0
 # For how long memory must have grown before a leak counts as settled. Counted things take half as long.
 _SETTLED_AFTER = {Strength.HOLDER: 30.0, Strength.OWN_LINE: 45.0, Strength.LIBRARY_LINE: 60.0, Strength.NOTHING: 60.0}
+# For a moment anything may write to memory that was reserved earlier, as a new thread does to its stack.
+_PREALLOCATED_AFTER = 15.0
 
 
 class Diagnosis(NamedTuple):
@@ -66,6 +68,8 @@ def _explain(case: Case, record: Record) -> Finding | None:
             finding.doubt = "it has risen only twice"
         elif case.age < long_enough / (2 if (is_count or case.gauge == "copied") and not is_compiling else 1):
             finding.doubt = f"it has grown for only {show_time(case.age)}"
+    if finding.kind == "preallocated" and case.age < _PREALLOCATED_AFTER:
+        finding.doubt = f"it has grown for only {show_time(case.age)}"
     if is_silent and not case.answers and finding.verdict == "leak":
         reason = "attached" if not record.has_probes else "lost_path" if case.process.lost_path else "no_probe"
         finding.remedy = f"{finding.remedy} {ADVICE[reason]}".strip()
