@@ -15,8 +15,8 @@ _SMALL_OBJECT = 64
 _COPYING_REST = 20.0
 # In every healthy Ray job this server grows, as it records tasks up to RAY_task_events_max_num_task_in_gcs.
 _RAY_HISTORY = 1e9
-# The most that a probe is taken to have added to a process's address space, and to its resident memory.
-_PROBE_RESERVES, _PROBE_WRITES = 50e6, 10e6
+_MOST_FOR_THE_PROBE = 50e6
+_LEAST_RESERVED = 2e6
 
 
 def diagnose(case: Case, is_silent: bool) -> Finding | None:
@@ -53,36 +53,24 @@ def _explain(evidence: Evidence) -> Finding | None:
         finding = in_shared or held.beside_a_buffer(evidence) or reserved
     if finding is None and ("done" in evidence.facts or case.process.died or case.process.is_exiting):
         finding = held.unweighed(evidence) or _retained(evidence) or _unheld(evidence)
+        if finding.kind == "native" and _allocates_nothing(evidence):
+            return None
         # Healthy processes creep, as caches and arenas settle. It takes less to convict a container that is weighed.
-        least = min(max(case.level / 25, 10e6), 100e6)
-        if finding.kind == "native" and case.gauge == "anon" and not evidence.is_on_heap:
-            # Then the rise is all the evidence that there is, and part of it is the probe's own.
-            least += _written_by_the_probe(case)
-        if finding.verdict == "leak" and not _is_more_than_creep(case, least):
+        if finding.verdict == "leak" and not _is_more_than_creep(case, min(max(case.level / 25, 10e6), 100e6)):
             return None
     if finding and finding.verdict == "leak" and evidence.facts.get("work_begins"):
         finding.doubt = f"it may still be loading, for the work that begins at {evidence.facts['work_begins']}"
     return finding
 
 
+def _allocates_nothing(evidence: Evidence) -> bool:
+    """Neither on the heap nor beside it. Then what rose is the probe's own memory, or was reserved earlier."""
+    case = evidence.case
+    return case.gauge == "anon" and not evidence.is_on_heap and _reserved_by_the_job(case, "data") < _LEAST_RESERVED
+
+
 def _is_more_than_creep(case: Case, least: float) -> bool:
     return case.rise >= least and case.trend.steps != 2
-
-
-def _written_by_the_probe(case: Case) -> float:
-    """What the process gained during its examinations, beyond the pace that it kept while the probe only waited."""
-    beyond_its_pace = 0.0
-    for answer in case.answers:
-        by_the_job = max(answer.facts["rates"]["level"], 0) * (answer.time - answer.asked)
-        beyond_its_pace += max(_gained(case, "anon", answer.asked, answer.time) - by_the_job, 0)
-    return min(beyond_its_pace, _PROBE_WRITES)
-
-
-def _gained(case: Case, gauge: str, start: float, end: float) -> float:
-    """Between these times, but not before the growth began."""
-    series = case.process.series
-    before, after = np.interp([max(start, case.since), max(end, case.since)], series.times, series[gauge])
-    return float(max(after - before, 0))
 
 
 def _from_outside(case: Case) -> Finding | None:
@@ -123,12 +111,17 @@ def _reserved(case: Case, evidence: Evidence | None) -> Finding | None:
 
 def _reserved_by_the_job(case: Case, reserve: str) -> float:
     """Since the growth began, and without what the probe may have taken for its examinations."""
-    talk = case.process.talk
+    series, talk = case.process.series, case.process.talk
+
+    def gained(start: float, end: float) -> float:
+        before, after = np.interp([max(start, case.since), max(end, case.since)], series.times, series[reserve])
+        return float(max(after - before, 0))
+
     examinations = {answer.asked: answer.time for answer in talk.answers}
     if talk.question:
         examinations[talk.asked] = case.now
-    meanwhile = sum(_gained(case, reserve, start, end) for start, end in examinations.items())
-    return _gained(case, reserve, case.since, case.now) - min(meanwhile, _PROBE_RESERVES)
+    meanwhile = sum(gained(start, end) for start, end in examinations.items())
+    return gained(case.since, case.now) - min(meanwhile, _MOST_FOR_THE_PROBE)
 
 
 def _mapped_file(case: Case) -> Finding | None:
