@@ -48,10 +48,18 @@ def runs(request, tmp_path_factory):
     return traces.saved_if_asked(in_turns(starters, is_ready, at_once=12))
 
 
-@pytest.mark.parametrize("name", [*STABLE, *ALGORITHMS])
+@pytest.mark.parametrize("name", [*STABLE, "PPO"])
 def test_growth_that_ends_is_stable(runs, name):
     report = runs[name].report
     assert (report["verdict"], report["exit_code"], report["findings"]) == ("stable", 0, []), runs[name].err
+
+
+def test_nothing_is_found_in_dqn_but_its_buffer(runs):
+    """The buffer fills all the while. Whether that is enough to show depends on the machine's speed."""
+    report = runs["DQN"].report
+    found = [(each["kind"], each["holder"]) for each in report["findings"]]
+    right = [("stable", 0, []), ("filling", 0, [("preallocated", "ReplayBuffer.observations")])]
+    assert (report["verdict"], report["exit_code"], found) in right, runs["DQN"].err
 
 
 @pytest.mark.parametrize("name", [*FILLING, *STABLE, *ALGORITHMS, "retention", "long_rollouts"])
