@@ -88,6 +88,11 @@ def test_the_neighbour_that_fills_the_disk_is_the_one_blamed(runs):
     assert run.finding["site"] == marked_line("pacing.py", "write_natively")
 
 
+def test_files_that_are_removed_at_the_end_are_still_the_ones_named(tmp_path):
+    """The trace is of `native_disk`, and its last look found only the job's log."""
+    assert "runs/first/model_*.pt" in traces.Recorded("native_disk_tidied", tmp_path).finding["advice"]
+
+
 @pytest.mark.parametrize("name", FILLING)
 def test_a_buffer_is_filling_and_its_final_level_is_given(runs, name):
     run = runs[name]

@@ -7,6 +7,7 @@ from stepwell._doctor.record.readings import Limit, Reading, own_limits
 from stepwell._doctor.record.series import Series
 
 Event = Facts
+_LOOKS_AT_AN_END = 20
 _KEPT_DEAD, _KEPT_ANSWERS = 32, 4
 # Imports are warm-up, unless they go on for longer than this.
 WARM_UP = 120.0
@@ -96,6 +97,8 @@ class Record:
             files = kinds[event["resource"]] = Files()
         files.series.add(self.now, (event["bytes"], event["files"]))
         # What a job tidies away as it ends doesn't change what is known of it.
+        if event["bytes"] < files.series["bytes"][-_LOOKS_AT_AN_END:].max() / 100:
+            event = event | {"pattern": None, "site": None, "is_store": None}
         files.facts |= {key: value for key, value in event.items() if value is not None}
 
     def _on_importing(self, event: Event) -> None:
