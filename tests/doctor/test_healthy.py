@@ -114,6 +114,10 @@ def test_the_memory_that_the_probe_takes_is_not_held_against_the_job(tmp_path):
     assert {each.verdict for each in traces.over_time(traces.unpack("DQN_on_a_busy_core", tmp_path))} == {"stable"}
 
 
+def test_nor_is_that_of_an_examination_which_the_end_of_the_job_cut_short(tmp_path):
+    assert traces.Recorded("DQN_ending_while_examined", tmp_path).report["verdict"] == "stable"
+
+
 def test_reserved_memory_is_still_known_while_it_waits_for_its_next_huge_page():
     pages, size, written = Pages("anon"), 64 << 20, 6 << 20
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as reserved:

@@ -118,7 +118,8 @@ def _reserved_by_the_job(case: Case, reserve: str) -> float:
         return float(max(after - before, 0))
 
     examinations = {answer.asked: answer.time for answer in talk.answers}
-    if talk.question:
+    # The newest may still be under way, or have been cut short by the end of the process.
+    if talk.asked and talk.asked >= max(talk.answered.values(), default=0):
         examinations[talk.asked] = case.now
     meanwhile = sum(gained(start, end) for start, end in examinations.items())
     return gained(case.since, case.now) - min(meanwhile, _MOST_FOR_THE_PROBE)
