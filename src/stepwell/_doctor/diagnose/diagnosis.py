@@ -60,20 +60,28 @@ def _explain(case: Case, record: Record) -> Finding | None:
     if finding.verdict == "leak" and case.is_resting and finding.kind != "copy_on_write":
         return None
     finding.curve, finding.first_seen = (case.times, case.values), case.first_seen
-    if finding.verdict == "leak" and not finding.doubt:
-        # Compiling for a few fixed shapes is warm-up, and takes a while.
-        is_compiling = finding.remedy.endswith(ADVICE["recompilation"])
-        long_enough = _SETTLED_AFTER[Strength.NOTHING if is_compiling else finding.strength]
-        if case.trend.steps == 2:
-            finding.doubt = "it has risen only twice"
-        elif case.age < long_enough / (2 if (is_count or case.gauge == "copied") and not is_compiling else 1):
-            finding.doubt = f"it has grown for only {show_time(case.age)}"
-    if finding.kind == "preallocated" and case.age < _PREALLOCATED_AFTER:
-        finding.doubt = f"it has grown for only {show_time(case.age)}"
+    finding.doubt = finding.doubt or _why_too_early(case, finding)
     if is_silent and not case.answers and finding.verdict == "leak":
         reason = "attached" if not record.has_probes else "lost_path" if case.process.lost_path else "no_probe"
         finding.remedy = f"{finding.remedy} {ADVICE[reason]}".strip()
     return finding
+
+
+def _why_too_early(case: Case, finding: Finding) -> str:
+    """Empty once the growth has gone on for long enough to settle the finding."""
+    if finding.verdict == "leak" and case.trend.steps == 2:
+        return "it has risen only twice"
+    return f"it has grown for only {show_time(case.age)}" if case.age < _seconds_to_settle(case, finding) else ""
+
+
+def _seconds_to_settle(case: Case, finding: Finding) -> float:
+    if finding.verdict != "leak":
+        return _PREALLOCATED_AFTER if finding.kind == "preallocated" else 0.0
+    # Compiling for a few fixed shapes is warm-up, and takes a while.
+    if finding.remedy.endswith(ADVICE["recompilation"]):
+        return _SETTLED_AFTER[Strength.NOTHING]
+    is_counted = case.gauge in handles.RESOURCES or case.gauge == "copied"
+    return _SETTLED_AFTER[finding.strength] / (2 if is_counted else 1)
 
 
 def _stopped_by_a_limit(record: Record, known: list[Finding]) -> list[Finding]:
