@@ -110,6 +110,33 @@ def test_a_job_outlives_a_bug_in_the_doctor(tmp_path):
     assert "The doctor itself failed" in result.stderr
 
 
+@pytest.mark.parametrize("moment", ["idle", "examined", "forked"])
+def test_a_job_that_ends_with_no_descriptor_left_is_not_aborted(tmp_path, moment):
+    """A thread that wakes during the teardown is ended by `pthread_exit`, for which glibc must open a library."""
+    code = """
+        import contextlib, os, pathlib, resource, sys, time, tracemalloc
+        class SlowToTearDown:
+            def __del__(self, sleep=time.sleep):
+                sleep(1.5)
+        folder = pathlib.Path(os.environ["STEPWELL_DOCTOR"])
+        if sys.argv[1] == "examined":
+            (folder / "mine").write_text("seconds=0.5 memory patiently")
+            (folder / "mine").replace(folder / f"{os.getpid()}.ask")
+            while not tracemalloc.is_tracing():
+                time.sleep(0.001)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        with contextlib.suppress(OSError):
+            while True:
+                os.dup(1)
+        if sys.argv[1] == "forked" and os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        sys.modules["slow"] = SlowToTearDown()
+        sys.exit(7)
+    """
+    run = Run(tmp_path, *python(code), moment).wait()
+    assert run.process.returncode == 7, run.err
+
+
 def test_bursts_disturb_neither_threads_nor_forks_nor_signal_handlers(tmp_path):
     """The job asks its own probe for one burst after another, and checks its sums."""
     code = """

@@ -7,22 +7,26 @@ As the process ends, it may write PID.exit and PID.last.
 """
 
 import _signal  # type: ignore[import-not-found]
-import _thread
 import atexit
 import os
 import sys
+from _thread import RLock, allocate_lock, get_native_id, start_new_thread
 from time import monotonic, sleep
 
 from . import devices
 
 _POLL, _MANY_MODULES = 0.25, 10
 _GPU_SECONDS = 1.0
+_SECONDS_TO_END = 2.0
 _folder = ""
 _examined = 0
 _gpu_due = 0.0
 # Held while the probe imports: a child forked in the middle of an import would inherit that module's lock.
-_loading = _thread.RLock()
-_answering = _thread.RLock()
+_loading = RLock()
+# The thread sleeps on this lock, and ends when it is released.
+_asleep = allocate_lock()
+# The thread's id. It is None until the thread begins to run, and 0 if there is no thread.
+_thread_id: int | None = 0
 
 
 def start(folder: str) -> None:
@@ -33,6 +37,8 @@ def start(folder: str) -> None:
 
         # Python would count the probe's thread, and warn a job that has no other.
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+    # These run last to first.
+    atexit.register(_end_thread)
     atexit.register(_at_exit)
     os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_in_child)
     _start_thread()
@@ -53,29 +59,53 @@ def is_asked() -> bool:
 
 
 def _start_thread() -> None:
+    global _asleep, _thread_id
+    _asleep, _thread_id = allocate_lock(), None
+    _asleep.acquire()
     # The thread inherits this mask, so that the job's signals never land on it.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        _thread.start_new_thread(_listen, (f"{_folder}/{os.getpid()}.ask",))
+        start_new_thread(_listen, (f"{_folder}/{os.getpid()}.ask",))
     except (RuntimeError, MemoryError):
-        pass
+        _thread_id = 0
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
+def _end_thread() -> None:
+    """Waits until the thread is gone.
+
+    Python ends a thread that wakes during its teardown with `pthread_exit`. For that glibc loads a library, and aborts
+    the process if it has no descriptor or memory to do so.
+    """
+    try:
+        if _asleep.locked():
+            _asleep.release()
+        deadline = monotonic() + _SECONDS_TO_END
+        while _has_thread() and monotonic() < deadline:
+            _cancel()
+            sleep(0.001)
+    except Exception:
+        pass
+
+
+def _has_thread() -> bool:
+    return _thread_id is None or os.access(f"/proc/self/task/{_thread_id}", os.F_OK)
+
+
 def _listen(question: str, exists=os.access) -> None:  # type: ignore[no-untyped-def]
+    global _thread_id
+    _thread_id = get_native_id()
     hooked, modules = False, len(sys.modules)
     try:
-        while exists(_folder, os.F_OK):
-            sleep(_POLL)
+        while exists(_folder, os.F_OK) and not _asleep.acquire(timeout=_POLL):
             hooked = hooked or _hook_worker()
             if len(sys.modules) >= modules + _MANY_MODULES:
                 modules = len(sys.modules)
                 _note_imports()
             if is_asked():
                 modules -= len(sys.modules)
-                with _answering:
-                    _answer(question)
+                _answer(question)
                 modules += len(sys.modules)
     except BaseException:
         pass
@@ -134,8 +164,7 @@ def _cancel() -> None:
 
 
 def _in_child() -> None:
-    for lock in (_loading, _answering):
-        lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _loading._at_fork_reinit()  # type: ignore[attr-defined]
     _cancel()
     _start_thread()
 
@@ -145,7 +174,8 @@ def _at_exit() -> None:
         _cancel()
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if isinstance(error, Exception):
-            _halt_thread()
+            # The thread might take the one descriptor that the last words need.
+            _end_thread()
             _free_a_descriptor()
             from . import last_words
 
@@ -155,14 +185,6 @@ def _at_exit() -> None:
             tell("exit", {"exiting": True})
     except Exception:
         pass
-
-
-def _halt_thread() -> None:
-    """For good, or it might take the one descriptor that the last words need."""
-    for _ in range(40):
-        if _answering.acquire(timeout=0.05):
-            return
-        _cancel()
 
 
 def _free_a_descriptor() -> None:
